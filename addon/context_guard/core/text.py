@@ -1,0 +1,89 @@
+"""Estimates how many o200k_base tokens a text holds, without a tokenizer.
+
+Each byte has a weight, and so has each pair of neighbouring byte classes: a space before a letter
+starts a token, a vowel after a consonant seldom does. `scripts/fit-estimator` fits the weights.
+"""
+
+import re
+
+from context_guard.core.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
+
+# Fifteen classes and "the rest", so that a pair of them fits in one byte.
+_CLASSES = (
+    b"aeo",
+    b"iuy",
+    b"tnsr",
+    b"hlcdm",
+    b"pfgbw",
+    b"kvjzxq",
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZ",
+    b"0123456789",
+    b" \t",
+    b"\r\n",
+    b".,:;",
+    b"-_=*#/~",
+    bytes(range(0x80, 0xA0)),
+    bytes(range(0xA0, 0xC0)),
+    bytes(range(0xC0, 0x100)),
+)
+_CLASS_OF = bytes(
+    next((index for index, members in enumerate(_CLASSES) if byte in members), len(_CLASSES))
+    for byte in range(256)
+)
+
+# Weights are hundredths of a token. Shifted into 0-255 they can be summed at C speed.
+_SHIFT = 128
+_BYTE_TABLE = bytes(weight + _SHIFT for weight in BYTE_WEIGHTS)
+_PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
+
+# Rules and padding merge into long tokens, which pairs of bytes cannot see.
+_RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
+_RUN_BYTES_PER_TOKEN = 12
+_MOST_BYTES_PER_TOKEN = 128
+
+_SAMPLES = 64
+_SAMPLE_LENGTH = 192
+_REMEMBERED = 50_000
+_known: dict[int, int] = {}
+
+
+def text_tokens(text: str) -> int:
+    # Every request repeats the one before, so nearly every text has been measured already.
+    key = fingerprint(text)
+    tokens = _known.get(key)
+    if tokens is None:
+        if len(_known) >= _REMEMBERED:
+            _known.clear()
+        tokens = _known[key] = _measure(text)
+    return tokens
+
+
+def fingerprint(text: str) -> int:
+    """Tells texts apart well enough to size them, in constant time and without keeping them."""
+    length = len(text)
+    return hash(text if length < 256 else text[:: length >> 6]) + length
+
+
+def features(data: bytes) -> tuple[bytes, bytes, float]:
+    """The bytes to weigh, the class pairs to weigh, and the tokens in the runs left out of both."""
+    kept = _RUN.sub(rb"\1", data)
+    classes = kept.translate(_CLASS_OF)
+    pairs = int.from_bytes(classes[:-1]) << 4 | int.from_bytes(classes[1:])
+    return kept, pairs.to_bytes(len(kept) - 1), (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
+
+
+def _measure(text: str) -> int:
+    if not text:
+        return 0
+    sample = _sample(text)
+    singles, pairs, in_runs = features(sample.encode(errors="replace"))
+    weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
+    tokens = (sum(weights) - _SHIFT * len(weights)) / 100 + in_runs
+    return round(max(tokens, 1, len(sample) / _MOST_BYTES_PER_TOKEN) * len(text) / len(sample))
+
+
+def _sample(text: str) -> str:
+    if len(text) <= _SAMPLES * _SAMPLE_LENGTH:
+        return text
+    step = len(text) // _SAMPLES
+    return "".join(text[at : at + _SAMPLE_LENGTH] for at in range(0, step * _SAMPLES, step))
