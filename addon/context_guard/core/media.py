@@ -1,0 +1,82 @@
+"""Estimates for content whose length says little about its tokens."""
+
+import base64
+import binascii
+import math
+import struct
+
+from context_guard.core.text import fingerprint
+
+ATTACHMENT_TOKENS = 500
+"""A file, audio or unknown binary. The next real usage corrects it."""
+
+UNKNOWN_IMAGE_TOKENS = 1844
+
+_PATCH = 32
+_TOKENS_PER_PATCH = 1.2
+_MOST_PATCHES = 2500
+_MOST_PATCHES_UNSCALED = 10_000
+# Base64 characters to decode: the short length finds most headers, the long one gets past EXIF.
+_HEADER_LENGTHS = (2048, 200_000)
+
+# Measured on 65 recorded replies (r = 0.995).
+_ENVELOPE_CHARACTERS = 1088
+_CHARACTERS_PER_TOKEN = 6.15
+_REMEMBERED = 50_000
+_reported: dict[int, int] = {}
+
+
+def encrypted_tokens(blob: str) -> int:
+    reported = _reported.get(fingerprint(blob))
+    return reported or max(0, round((len(blob) - _ENVELOPE_CHARACTERS) / _CHARACTERS_PER_TOKEN))
+
+
+def remember_reasoning(blobs: list[str], tokens: int) -> None:
+    """Share a reply's reported reasoning tokens among its blobs, for when they are sent back."""
+    length = sum(map(len, blobs))
+    for blob in blobs:
+        if len(_reported) >= _REMEMBERED:
+            del _reported[next(iter(_reported))]
+        _reported[fingerprint(blob)] = tokens * len(blob) // length
+
+
+def image_tokens(source: str, *, unscaled: bool = False) -> int:
+    """`source` is a URL, a data URL or bare base64."""
+    start = source.find(",", 0, 100) + 1
+    for length in _HEADER_LENGTHS:
+        try:
+            size = _dimensions(base64.b64decode(source[start : start + length]))
+        except (binascii.Error, struct.error, ValueError):
+            size = None
+        if size and all(size):
+            patches = math.ceil(size[0] / _PATCH) * math.ceil(size[1] / _PATCH)
+            most = _MOST_PATCHES_UNSCALED if unscaled else _MOST_PATCHES
+            return math.ceil(_TOKENS_PER_PATCH * min(patches, most))
+    return UNKNOWN_IMAGE_TOKENS
+
+
+def _dimensions(head: bytes) -> tuple[int, ...] | None:
+    if head.startswith(b"\x89PNG"):
+        return struct.unpack_from(">II", head, 16)
+    if head.startswith(b"GIF8"):
+        return struct.unpack_from("<HH", head, 6)
+    if head.startswith(b"\xff\xd8"):
+        return _jpeg_dimensions(head)
+    if head[8:16] == b"WEBPVP8 ":
+        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", head, 26))
+    if head[8:16] == b"WEBPVP8L":
+        (bits,) = struct.unpack_from("<I", head, 21)
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if head[8:16] == b"WEBPVP8X":
+        return tuple(int.from_bytes(head[at : at + 3], "little") + 1 for at in (24, 27))
+    return None
+
+
+def _jpeg_dimensions(head: bytes) -> tuple[int, ...] | None:
+    at = 2
+    for _ in range(64):
+        marker, length = struct.unpack_from(">HH", head, at)
+        if marker in (0xFFC0, 0xFFC1, 0xFFC2):  # Start of frame: baseline, extended, progressive.
+            return struct.unpack_from(">HH", head, at + 5)
+        at += 2 + length
+    return None

@@ -1,0 +1,57 @@
+"""How full one thread is.
+
+The meter is the size of the request about to be sent. Estimates alone drift, and usage alone is one
+request late, so the last real usage is an anchor and only the growth since then is estimated.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from context_guard.core.model import Makeup, Usage
+
+_SHRINK_SHARE = 0.2
+_SHRINK_TOKENS = 1000
+
+
+class Anchor(NamedTuple):
+    usage: Usage
+    estimate: int
+    """What the estimator made of the same request and reply."""
+
+
+@dataclass(slots=True)
+class Meter:
+    history: Makeup = Makeup()
+    """The items of the last accepted turn and of its reply."""
+    estimate: int = 0
+    """The estimate of the last turn's request."""
+    anchor: Anchor | None = None
+    as_of: float = 0.0
+    """Replies to requests sent before this describe a conversation that has moved on."""
+    measured: bool = False
+    """The backend has reported this thread's usage at least once."""
+    rejected: int = 0
+    """The size of the request that overflowed. While it is set, the thread is pinned as full."""
+
+    def size(self, estimate: int, *, judged_whole: bool) -> int:
+        if self.anchor is None:
+            return estimate
+        anchored = sum(self.anchor.usage) + estimate - self.anchor.estimate
+        # The larger, not the sum: usage may or may not include earlier reasoning.
+        return max(anchored, estimate if judged_whole else 0)
+
+    def fell_to(self, estimate: int) -> bool:
+        return self.estimate - estimate > max(_SHRINK_TOKENS, _SHRINK_SHARE * self.estimate)
+
+    def settle(self, history: Makeup, anchor: Anchor | None, sent_at: float) -> None:
+        """The backend accepted a turn."""
+        if sent_at < self.as_of:
+            return
+        self.history, self.rejected = history, 0
+        if anchor:
+            self.anchor, self.as_of, self.measured = anchor, sent_at, True
+
+    def restart(self, history: Makeup, now: float) -> None:
+        """The thread shrank, so nothing measured before holds."""
+        self.history, self.as_of = history, now
+        self.anchor, self.estimate, self.rejected = None, 0, 0
