@@ -1,0 +1,1 @@
+"""The SQLite file: learned windows, threads' last figures and a ledger. Numbers and ids only."""

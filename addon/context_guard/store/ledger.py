@@ -1,0 +1,68 @@
+"""The record of one request: a row in the store, and plain data on its mitmproxy flow."""
+
+from typing import NamedTuple
+
+from context_guard.core.model import Makeup, Usage
+from context_guard.core.verdict import Verdict
+
+
+class Entry(NamedTuple):
+    at: float
+    host: str
+    thread: str
+    client: str
+    model: str
+    kind: str
+    tokens: int
+    """The meter before the request was sent."""
+    tokens_after: int
+    """The thread's figure once the exchange was over."""
+    input_tokens: int | None
+    output_tokens: int | None
+    window: int | None
+    window_source: str | None
+    instructions: int
+    messages: int
+    tool_output: int
+    reasoning: int
+    images: int
+    soft_percent: float
+    hard_percent: float
+    level: str
+    action: str
+    outcome: str
+    """pending, ok, overflow, failed, or held if it never went upstream."""
+
+    @property
+    def makeup(self) -> Makeup:
+        return Makeup(*(getattr(self, part) for part in Makeup._fields))
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * self.tokens / self.window if self.window else None
+
+
+def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
+    request, window, meter = verdict.request, verdict.window, verdict.thread.meter
+    settled = meter.history.total + request.content.preamble
+    after = meter.size(settled, judged_whole=request.content.judged_whole)
+    return Entry(
+        verdict.at,
+        request.host,
+        verdict.thread.id,
+        request.origin.client,
+        request.content.model,
+        request.origin.kind.value,
+        verdict.tokens,
+        after if outcome == "ok" else verdict.tokens,
+        usage.input if usage else None,
+        usage.output if usage else None,
+        window.tokens if window else None,
+        window.source.value if window else None,
+        *verdict.makeup,
+        verdict.rules.soft,
+        verdict.rules.hard,
+        verdict.level.value,
+        "fit" if verdict.fitted and outcome != "overflow" else verdict.decision.action.value,
+        outcome,
+    )
