@@ -1,0 +1,1 @@
+"""The mitmproxy side: hooks, options, the two transports, and what mitmweb shows."""

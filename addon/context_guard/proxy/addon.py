@@ -1,0 +1,115 @@
+"""The hooks. Each finds the flow's transport and hands over; a fault in it changes nothing."""
+
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from mitmproxy import http
+from mitmproxy.addonmanager import Loader
+
+from context_guard.apis import api_for
+from context_guard.exchange import log
+from context_guard.proxy import flows, options, view
+from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
+from context_guard.proxy.http import Call
+from context_guard.proxy.lifecycle import Lifecycle
+from context_guard.proxy.replay import Replay
+from context_guard.proxy.websocket import Socket
+
+
+class ContextGuard:
+    def __init__(self) -> None:
+        self.lifecycle = Lifecycle()
+        self._calls: WeakKeyDictionary[http.HTTPFlow, Call | CatalogCall] = WeakKeyDictionary()
+        self._sockets: dict[str, Socket] = {}
+        self._replay: Replay | None = None
+
+    def load(self, loader: Loader) -> None:
+        options.declare(loader)
+        view.register()
+
+    def configure(self, updated: set[str]) -> None:
+        self.lifecycle.configure(set(updated))
+
+    def running(self) -> None:
+        self.lifecycle.start()
+
+    def done(self) -> None:
+        self.lifecycle.stop()
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        # An upload of unknown length may be waiting for the reply, as in gRPC.
+        open_ended = request.method == "POST" and "content-length" not in request.headers
+        if open_ended and flow.live and not flow.response and not api_for(flows.path_of(request)):
+            request.stream = True
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        try:
+            self._begin(flow)
+        except Exception as error:
+            log.unread("a request", error)
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if not flow.live or not flow.response:
+            return
+        flow.response.stream = flow.response.stream or True  # mitmproxy buffers by default.
+        try:
+            if call := self._calls.get(flow):
+                call.on_headers(flow.response)
+        except Exception as error:
+            log.unread("a reply", error)
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        try:
+            if call := self._calls.pop(flow, None):
+                call.on_end(flow)
+        except Exception as error:
+            log.unread("a reply", error)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        self.response(flow)
+
+    def websocket_start(self, flow: http.HTTPFlow) -> None:
+        api = api_for(flows.path_of(flow.request))
+        if flow.live and api and api.frames:
+            self._sockets[flow.id] = Socket(api, api.frames, flow)
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        socket = self._sockets.get(flow.id)
+        if socket is None or flow.websocket is None:
+            return
+        messages = flow.websocket.messages
+        try:
+            if messages[-1].from_client:
+                if runtime := self.lifecycle.active():
+                    socket.on_client_frame(runtime, flow, messages)
+            elif not messages[-1].injected:
+                socket.on_server_frame(flow, messages)
+        except Exception as error:
+            log.unread("a frame", error)
+
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        if socket := self._sockets.pop(flow.id, None):
+            socket.on_end()
+
+    def _begin(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        api = api_for(flows.path_of(request))
+        runtime = self.lifecycle.active() if api or asks_for_catalog(request) else None
+        if runtime is None:
+            return
+        if not flow.live:
+            self._replay = self._replay or Replay(runtime.settings)
+            self._replay.on_flow(flow)
+        elif flow.response or flow.is_replay:
+            return  # Answered by another addon, or resent by hand: not the agent's conversation.
+        elif api is None:
+            self._calls[flow] = CatalogCall(runtime)
+        elif request.method == "POST":
+            self._calls[flow] = Call(runtime, api, flow)
+
+
+@cache
+def the_guard() -> ContextGuard:
+    """One for the process: reloading the script keeps its threads, sockets and settings."""
+    return ContextGuard()

@@ -1,0 +1,137 @@
+"""The HTTP transport."""
+
+from collections.abc import Iterable
+
+from mitmproxy import http
+
+from context_guard.apis import wire
+from context_guard.apis.base import Api, Rendered
+from context_guard.apis.errors import OVERFLOW_STATUSES
+from context_guard.apis.wire import MOST_BYTES, Unreadable
+from context_guard.core.model import Kind
+from context_guard.core.policy import Action, Level
+from context_guard.core.verdict import Verdict
+from context_guard.exchange.exchange import Exchange
+from context_guard.exchange.runtime import Runtime
+from context_guard.exchange.stream import EventRelay, read_reply
+from context_guard.proxy import bodies, flows
+
+ACTION_HEADER = "x-ctxguard-action"
+
+_MOST_SHOWN_BYTES = 8 * 2**20
+
+
+class Copy:
+    """A reply's bytes as they stream past, for as long as they stay under a limit."""
+
+    def __init__(self, most: int = MOST_BYTES) -> None:
+        self._room = most
+        self._chunks: list[bytes] = []
+
+    def add(self, chunk: bytes) -> bytes:
+        self._room -= len(chunk)
+        if self._room >= 0:
+            self._chunks.append(chunk)
+        else:
+            self._chunks.clear()
+        return chunk
+
+    def content(self) -> bytes | None:
+        return b"".join(self._chunks) if self._room >= 0 else None
+
+
+class Call:
+    """One model request over HTTP."""
+
+    def __init__(self, runtime: Runtime, api: Api, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        self._exchange = exchange = open_exchange(runtime, api, request)
+        self._copy: Copy | None = None
+        self._relay: EventRelay | None = None
+        if exchange.local_answer:
+            flow.response = self._response(exchange.local_answer)
+        else:
+            if exchange.fitted_body:
+                request.content = exchange.fitted_body  # Compressed again, if the original was.
+            request.headers["accept-encoding"] = "identity"
+        flows.annotate(flow, exchange)
+
+    def on_headers(self, response: http.Response) -> None:
+        exchange, headers = self._exchange, response.headers
+        if exchange.done:
+            return
+        headers.update(_advisory(exchange.verdict))
+        if response.status_code in OVERFLOW_STATUSES:
+            response.stream = False  # Only a reply that has not begun to leave can become a 200.
+        elif exchange.streams and response.status_code == 200 and _is_open_stream(response):
+            self._copy, self._relay = Copy(_MOST_SHOWN_BYTES), EventRelay(exchange)
+            if headers.pop("content-length", None) and response.is_http11:
+                headers["transfer-encoding"] = "chunked"  # The relay may change the length.
+            response.stream = self._relay_chunk
+        else:
+            self._copy, exchange.answerable = Copy(), False
+            response.stream = self._copy.add
+
+    def on_end(self, flow: http.HTTPFlow) -> None:
+        """The reply is complete, or one side has hung up."""
+        exchange, response = self._exchange, flow.response
+        if response and self._copy:
+            response.raw_content = self._copy.content()  # For mitmweb and saved flows.
+        if response and not exchange.done and not self._relay:
+            try:
+                self._read_whole(flow, response)
+            except Exception as error:
+                exchange.give_up(error)
+        exchange.on_end()
+        flows.annotate(flow, exchange)
+
+    def _relay_chunk(self, chunk: bytes) -> bytes | Iterable[bytes]:
+        assert self._copy and self._relay
+        # An empty chunk marks the end, coming in and going out: to hold data back, return [].
+        return (self._relay.feed(self._copy.add(chunk)) if chunk else self._relay.end()) or []
+
+    def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
+        body = decoded(response)
+        if self._copy:
+            read_reply(self._exchange, response.status_code, body)
+        elif answer := self._exchange.on_body(response.status_code, body):
+            flow.response = self._response(answer)
+
+    def _response(self, answer: Rendered) -> http.Response:
+        exchange = self._exchange
+        if exchange.streams and answer.events:
+            body, content_type = exchange.api.event_stream(answer.events), "text/event-stream"
+        else:
+            body, content_type = wire.dump(answer.body), "application/json"
+        headers = {"content-type": content_type, **_advisory(exchange.verdict)}
+        return http.Response.make(answer.status, body, headers)
+
+
+def open_exchange(runtime: Runtime, api: Api, request: http.Request) -> Exchange:
+    return Exchange(runtime, api, flows.head_of(request), wire.parse_object(decoded(request)))
+
+
+def decoded(message: http.Message) -> bytes:
+    if message.raw_content is None or (message.stream and isinstance(message, http.Request)):
+        raise Unreadable("it was cut short, or is over 64 MiB or mitmproxy's stream_large_bodies")
+    return bodies.decode(message.raw_content, message.headers.get("content-encoding", ""))
+
+
+def _is_open_stream(response: http.Response) -> bool:
+    """Event streams also arrive as text/plain, and with no type at all."""
+    plain = response.headers.get("content-encoding", "identity") == "identity"
+    return plain and "json" not in response.headers.get("content-type", "")
+
+
+def _advisory(verdict: Verdict) -> dict[str, str]:
+    if verdict.request.origin.kind is Kind.SIDE:
+        return {}
+    headers = {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": verdict.level.value}
+    if verdict.window:
+        headers["x-ctxguard-window"] = str(verdict.window.tokens)
+        headers["x-ctxguard-window-source"] = verdict.window.source.value
+    if verdict.level is not Level.OK:
+        headers["x-codex-context-budget-percent"] = f"{verdict.percent:.1f}"
+    if verdict.decision.action is not Action.FORWARD:
+        headers[ACTION_HEADER] = verdict.decision.action.value
+    return headers

@@ -1,0 +1,87 @@
+"""Keeping the runtime, and its store, in line with the settings."""
+
+import time
+
+from mitmproxy import ctx, exceptions
+
+from context_guard.apis.wire import MOST_BYTES
+from context_guard.core.threads import Threads
+from context_guard.exchange.log import logger
+from context_guard.exchange.runtime import Runtime
+from context_guard.proxy.bypass import bypasses
+from context_guard.proxy.options import Sources
+from context_guard.settings.model import Settings, SettingsError
+from context_guard.settings.sources import OPTIONS, Resolved
+from context_guard.store.background import Store
+
+_OWN_OPTIONS = {*OPTIONS, "confdir"}
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self.runtime = Runtime(Settings(enabled=False))
+        self._sources = Sources()
+        self._resolved: Resolved | None = None
+        self._running = False
+        self._forgotten_at = 0.0
+
+    def active(self) -> Runtime | None:
+        """The runtime under the latest settings, unless the guard is disabled."""
+        if self._sources.file_changed():
+            self._reload()
+        return self.runtime if self.runtime.settings.enabled else None
+
+    def configure(self, updated: set[str]) -> None:
+        if self._resolved is None:
+            self._reload()
+        elif updated >= _OWN_OPTIONS:
+            self._reload()  # The script was loaded again.
+        elif updated & _OWN_OPTIONS:
+            try:
+                self._apply(self._sources.read())
+            except SettingsError as error:
+                raise exceptions.OptionsError(f"ctxguard: {error}") from None
+
+    def start(self) -> None:
+        self._running = True
+        if not ctx.options.stream_large_bodies:
+            # mitmproxy then forwards what is too large to read, rather than holding all of it.
+            ctx.options.update(stream_large_bodies=str(MOST_BYTES))
+        for problem in bypasses(ctx.options):
+            self.runtime.warn_once(problem, problem)
+        self._attach_store()
+        if self.runtime.store:
+            self.runtime.store.wait_until_loaded()
+
+    def stop(self) -> None:
+        self._running = False
+        self._attach_store()
+
+    def _reload(self) -> None:
+        try:
+            self._apply(self._sources.read())
+        except SettingsError as error:
+            if self._resolved:
+                logger.warning(f"ctxguard: {error}. The last good settings stay.")
+            else:
+                logger.error(f"ctxguard: {error}")  # mitmproxy exits on an error at start-up.
+
+    def _apply(self, resolved: Resolved) -> None:
+        for warning in resolved.warnings:
+            if not self._resolved or warning not in self._resolved.warnings:
+                logger.warning(f"ctxguard: {warning}")
+        if not resolved.settings.enabled:
+            self.runtime.guard.threads, self._forgotten_at = Threads(), time.time()
+        self._resolved = resolved
+        self.runtime.apply(resolved.settings)
+        self._attach_store()
+
+    def _attach_store(self) -> None:
+        # With -n nothing listens, and a replay must leave the store alone.
+        serving = self._running and self.runtime.settings.enabled and ctx.options.server
+        path = self._resolved.state if serving and self._resolved else None
+        store = self.runtime.store
+        if path != (store and store.path):
+            if store:
+                store.close()
+            self.runtime.store = Store(path, threads_since=self._forgotten_at) if path else None
