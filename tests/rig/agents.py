@@ -1,0 +1,203 @@
+"""The real clients, each with a fresh HOME, dummy keys, loopback URLs and telemetry off."""
+
+import base64
+import json
+import queue
+import subprocess
+import threading
+from pathlib import Path
+
+from rig.proxy import bare_environment
+
+NPM_BIN = Path(__file__).parent / "npm" / "node_modules" / ".bin"
+
+_CODEX_CONFIG = """
+model = "{model}"
+check_for_update_on_startup = false
+cli_auth_credentials_store = "file"
+sandbox_mode = "danger-full-access"
+approval_policy = "never"
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+chatgpt_base_url = "{home_url}/backend-api"
+{provider}
+[features]
+plugins = false
+apps = false
+remote_plugin = false
+daemon_auto_start = false
+shell_snapshot = false
+[projects."{work}"]
+trust_level = "trusted"
+"""
+_CUSTOM_PROVIDER = """
+model_provider = "local"
+[model_providers.local]
+name = "local"
+base_url = "{url}/v1"
+wire_api = "responses"
+supports_websockets = {websocket}
+"""
+
+
+class Agent:
+    name: str
+
+    def __init__(self, directory):
+        self.home, self.work = directory / "home", directory / "work"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.work.mkdir(exist_ok=True)
+        self.executable = str(NPM_BIN / self.name)
+        self.environment = bare_environment(self.home, TERM="xterm-256color")
+
+    def run(self, *arguments, prefix=(), stdin=""):
+        return subprocess.run(
+            [*prefix, self.executable, *arguments],
+            cwd=self.work,
+            env=self.environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+
+class Codex(Agent):
+    name = "codex"
+
+    def connect(self, url, *, model="gpt-5.5", provider="api", websocket=True, home_url=None):
+        """`provider` is api (a key), chatgpt (a sign-in) or custom."""
+        settings = {
+            "api": f'openai_base_url = "{url}/v1"',
+            "chatgpt": f'openai_base_url = "{url}/backend-api/codex"',
+            "custom": _CUSTOM_PROVIDER.format(url=url, websocket=json.dumps(websocket)),
+        }
+        config = _CODEX_CONFIG.format(
+            model=model, home_url=home_url or url, provider=settings[provider], work=self.work
+        )
+        key = {"auth_mode": "apikey", "OPENAI_API_KEY": "dummy"}
+        directory = self.home / ".codex"
+        directory.mkdir(exist_ok=True)
+        (directory / "config.toml").write_text(config)
+        (directory / "auth.json").write_text(
+            json.dumps(_sign_in() if provider == "chatgpt" else key)
+        )
+        return self
+
+    def exec(self, *arguments, **options):
+        return self.run("exec", "--skip-git-repo-check", *arguments, **options)
+
+
+def _sign_in():
+    account = "00000000-0000-4000-8000-000000000000"
+    claims = {"chatgpt_plan_type": "pro", "chatgpt_account_id": account}
+    payload = json.dumps({"exp": 4_000_000_000, "https://api.openai.com/auth": claims})
+    token = f"e30.{base64.urlsafe_b64encode(payload.encode()).decode().rstrip('=')}.dummy"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy"}
+    return {
+        "auth_mode": "chatgpt",
+        "tokens": tokens | {"account_id": account},
+        "last_refresh": "2096-01-01T00:00:00Z",
+    }
+
+
+class AppServer:
+    """Codex as an editor drives it: a person is there, one message at a time."""
+
+    def __init__(self, codex):
+        self._codex = codex
+
+    def __enter__(self):
+        codex = self._codex
+        self._process = subprocess.Popen(
+            [codex.executable, "app-server"],
+            cwd=codex.work,
+            env=codex.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        self._lines = queue.Queue()
+        threading.Thread(target=lambda: [*map(self._lines.put, self._process.stdout)]).start()
+        self._ask("initialize", {"clientInfo": {"name": "rig", "version": "0"}})
+        self._send({"method": "initialized"})
+        self._thread = {"threadId": self._ask("thread/start", {})[-1]["result"]["thread"]["id"]}
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait()
+
+    def say(self, text):
+        """What the person sees in reply: the agent's messages, or the turn's error."""
+        return self._turn("turn/start", {"input": [{"type": "text", "text": text}]})
+
+    def compact(self):
+        return self._turn("thread/compact/start", {})
+
+    def _turn(self, method, params):
+        messages = self._ask(method, self._thread | params, until="turn/completed")
+        items = [m["params"]["item"] for m in messages if m.get("method") == "item/completed"]
+        error = messages[-1]["params"]["turn"].get("error")
+        said = [item["text"] for item in items if item["type"] == "agentMessage"]
+        return f"ERROR {error['message']}" if error else "\n".join(said)
+
+    def _ask(self, method, params, until=None):
+        self._send({"id": method, "method": method, "params": params})
+        messages = []
+        while not messages or messages[-1].get("method" if until else "id") != (until or method):
+            messages.append(json.loads(self._lines.get(timeout=120)))
+        return messages
+
+    def _send(self, message):
+        print(json.dumps(message), file=self._process.stdin, flush=True)
+
+
+class ClaudeCode(Agent):
+    name = "claude"
+
+    def connect(self, url, *, model="claude-sonnet-4-5"):
+        self.environment |= {
+            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_API_KEY": "dummy",
+            "ANTHROPIC_MODEL": model,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+        }
+        return self
+
+    def ask(self, text, *, resume=False, **options):
+        return self.run("-p", text, *["-c"] * resume, "--allowedTools", "Bash,Agent", **options)
+
+    def compact(self):
+        return self.ask("/compact", resume=True)
+
+
+class OpenCode(Agent):
+    name = "opencode"
+
+    def connect(self, url, *, api, limit=True):
+        options = {"options": {"baseURL": f"{url}/v1", "apiKey": "dummy"}}
+        local = {"limit": {"context": 200_000, "output": 8000}} if limit else {}
+        provider, self.model, extra = {
+            "responses": ("openai", "gpt-5.2", {}),
+            "messages": ("anthropic", "claude-sonnet-4-5", {}),
+            "chat": ("local", "m", {"npm": "@ai-sdk/openai-compatible", "models": {"m": local}}),
+        }[api]
+        self.provider = provider
+        config = {"provider": {provider: options | extra}, "model": f"{provider}/{self.model}"}
+        self.environment |= {
+            "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"share": "disabled"}),
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+            "npm_config_offline": "true",
+        }
+        return self
+
+    def ask(self, text, *, resume=False, **options):
+        return self.run("run", *["-c"] * resume, text, **options)

@@ -1,0 +1,66 @@
+"""What the stand-in model does. It knows only what is in the request, as a real one does."""
+
+import re
+from dataclasses import dataclass
+
+from rig import samples
+from rig.formats import Step
+
+PROMPT = "Read every part and report. Codeword: PELICAN."
+FINISHED = "ALL PARTS READ"
+
+
+def shell(call, command):
+    if "exec_command" in call.tools:
+        return "exec_command", {"cmd": command, "login": False}
+    name = "Bash" if "Bash" in call.tools else "bash"
+    return name, {"command": command, "description": "Read a part"}
+
+
+@dataclass
+class Task:
+    """Reads files, a batch a step. Its only memory is its context, and the summary it writes."""
+
+    batches: list[list[int]]
+    """The size in tokens of each file of each step."""
+    reasoning: int = 0
+    summary_tokens: int = 200
+
+    def prepare(self, directory):
+        self._directory = directory
+        for step, batch in enumerate(self.batches, 1):
+            for n, tokens in enumerate(batch):
+                (directory / f"{step}-{n}.log").write_text(samples.logs(tokens, f"{step}-{n}"))
+
+    @property
+    def done(self):
+        """Whether every file was really read."""
+        read = self._directory / "read.txt"
+        files = {path.name for path in self._directory.glob("*.log")}
+        return read.exists() and set(read.read_text().split()) == files
+
+    def __call__(self, call):
+        step = max(map(int, re.findall(r"step (\d+) is done", call.text)), default=0)
+        knows_task = "PELICAN" in call.text
+        if call.is_compaction:
+            task = "Codeword: PELICAN. " * knows_task
+            return Step(f"{task}So far step {step} is done. {samples.prose(self.summary_tokens)}")
+        if not call.tools:
+            return Step("A title")
+        if not knows_task:
+            return Step("I have lost the task.")
+        if step >= len(self.batches):
+            return Step(FINISHED)
+        names = [f"{step + 1}-{n}.log" for n in range(len(self.batches[step]))]
+        commands = [
+            f"cat {f}; echo {f} >> read.txt; echo step $(({step}+1)) is done" for f in names
+        ]
+        return Step(calls=[shell(call, c) for c in commands], reasoning=self.reasoning)
+
+
+def talker(call):
+    """Answers "say N" with N tokens, and a compaction with a short summary."""
+    if call.is_compaction:
+        return Step("A short summary.")
+    asked = re.findall(r"say (\d+)", call.last_user_text)
+    return Step(samples.prose(int(asked[-1]), len(call.items)) if asked else "Carrying on.")

@@ -1,0 +1,42 @@
+"""A terminal program in tmux, typed at and read as a person would."""
+
+import shlex
+import subprocess
+import time
+
+from rig.proxy import wait_for
+
+
+class Terminal:
+    def __init__(self, agent, *command):
+        self._agent, self._command = agent, command
+        self._socket = agent.home / "tmux"
+
+    def __enter__(self):
+        size = "-x", "150", "-y", "60"
+        self._tmux("new-session", "-d", *size, "-c", self._agent.work, shlex.join(self._command))
+        return self
+
+    def __exit__(self, *_):
+        self._tmux("kill-server")
+
+    @property
+    def screen(self):
+        return self._tmux("capture-pane", "-p", "-J", "-S", "-2000")
+
+    def wait_for(self, text, times=1):
+        try:
+            wait_for(lambda: " ".join(self.screen.split()).count(text) >= times)
+        except TimeoutError:
+            raise AssertionError(f"{text!r} never appeared on:\n{self.screen[-4000:]}") from None
+
+    def type(self, text):
+        self._tmux("send-keys", "-l", text)
+        self.wait_for(text)
+        time.sleep(0.5)  # An Enter that comes at once is taken as part of a paste.
+        self._tmux("send-keys", "Enter")
+
+    def _tmux(self, *arguments):
+        command = ["tmux", "-u", "-S", self._socket, *arguments]
+        done = subprocess.run(command, env=self._agent.environment, capture_output=True, text=True)
+        return done.stdout
