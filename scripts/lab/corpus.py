@@ -101,6 +101,9 @@ FITTING = [
     *(Source(x, "gnome-user-docs", f"{x}/*/*.page", paragraphs) for x in HELP_LANGUAGES.split()),
     *(Source(x, "libgtk-3-common", f"{x}/*/*.mo", translations) for x in GTK_LANGUAGES.split()),
     *(Source(x, "coreutils", f"{x}/*/*.mo", translations) for x in MANUAL_LANGUAGES.split()),
+    # Software's own vocabulary tokenizes unusually well, so add text about other things.
+    *(Source(x, f"fortunes-{x}", "*.u8") for x in ("cs", "de", "es", "it", "pl", "ru")),
+    Source("zh", "fortunes-zh", "song100"),
     # The two Chinese scripts share their lead bytes, so telling them apart takes more text.
     *(
         Source(x, package, f"{x}/*/*.mo", translations)
