@@ -57,8 +57,13 @@ class _History:
                 if at != spared and self._sizes[at] > size:
                     self._cut(at, max(size, self._sizes[at] - (excess - self.removed)))
                     yield True
-        for step in self._tool_steps():
+        *older, newest = self._tool_steps() or [[]]
+        for step in older:
             self._drop(step, "tool steps dropped")
+            yield True
+        # Without its newest step the model would repeat it, so that goes only if it settles things.
+        if newest and self.removed + sum(self._sizes[at] for at in newest) >= excess:
+            self._drop(newest, "tool steps dropped")
             yield True
 
     def _drop_earlier_reasoning(self) -> Iterator[bool]:

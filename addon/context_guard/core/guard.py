@@ -89,7 +89,7 @@ class Guard:
         if request.origin.kind is Kind.TURN:
             curable = window is None or request.content.newest_message <= window.tokens
         else:
-            curable = not verdict.irreducible
+            curable = not (verdict.irreducible or thread.policy.beyond_compaction)
             if verdict.fitted:
                 thread.fit_target = round(_RETRY_SHARE * verdict.size)
         verdict.decision = thread.policy.on_overflow(
@@ -138,6 +138,8 @@ def _plan_fit(verdict: Verdict) -> FitPlan | None:
     request, window, rejected = verdict.request, verdict.window, verdict.thread.meter.rejected
     if verdict.rules.mode is Mode.WARN or not request.origin.abilities.resends_compaction:
         return None
+    if verdict.thread.policy.beyond_compaction:
+        return None  # Helping the client's own compactions along would only let it loop.
     if request.content.parent is not None:
         return None  # The history is on the server. If it is rejected, the retry comes in full.
     if not rejected and not (window and window.percent(verdict.size) > _FIT_FROM_PERCENT):

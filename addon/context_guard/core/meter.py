@@ -34,7 +34,8 @@ class Meter:
     """The size of the request that overflowed. While it is set, the thread is pinned as full."""
 
     def size(self, estimate: int, *, judged_whole: bool) -> int:
-        if self.anchor is None:
+        # Some clients compact with a digest of the history, about which the anchor says nothing.
+        if self.anchor is None or self.fell_to(estimate):
             return estimate
         anchored = sum(self.anchor.usage) + estimate - self.anchor.estimate
         # The larger, not the sum: usage may or may not include earlier reasoning.

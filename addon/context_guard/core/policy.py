@@ -3,7 +3,8 @@
 A turn at the hard threshold is held back once: with a notice if a person has just typed, otherwise
 with the cue that makes the client compact. Each interruption, and each shrink, leaves a mark, and
 the next interruption is due `repeat_percent` above it. So sending again always carries on, and a
-compaction that frees little cannot start a storm. Nothing but a turn is ever held back.
+compaction that frees little cannot start a storm. Two that leave the thread as full as before end
+the guard's attempts. Nothing but a turn is ever held back.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from context_guard.core.model import Kind, Request
 
 MOST_CUES = 2
 MOST_RETRIES = 3
+# A compaction is futile if it leaves the thread at the hard threshold, and at least this full.
+_FUTILE_FROM = 50
 # With `repeat_percent: 0` a pause repeats at once. A compaction still waits for this much growth.
 _STRICT_CUE_GAP = 10
 
@@ -77,6 +80,12 @@ class Policy:
     cue_pending: bool = False
     cue_ignored: bool = False
     retries: int = 0
+    futile: int = 0
+    """Futile compactions in a row. Turns may succeed between them, and still get nowhere."""
+
+    @property
+    def beyond_compaction(self) -> bool:
+        return self.futile >= MOST_CUES
 
     def on_request(
         self,
@@ -105,6 +114,8 @@ class Policy:
             return _forward(f"the next interruption is due at {rules.due(self.mark):.0f}%")
         if just_held and rules.repeat:
             return _forward("the request before this one was held back")
+        if self.beyond_compaction and not request.origin.attended:
+            return _forward("compacting frees too little, and the task may yet finish")
         if not answerable:
             return _forward("another reply is in flight on this connection")
 
@@ -147,9 +158,10 @@ class Policy:
         self.cue_pending, self.retries = False, 0
         under = request.content.model, rules.hard
         if self.shrank:
-            self.mark = percent
+            futile = percent is not None and percent >= max(rules.hard, _FUTILE_FROM)
+            self.mark, self.futile = percent, self.futile + 1 if futile else 0
         elif under != self.marked_under:
-            self.mark = None
+            self.mark, self.futile = None, 0
         elif self.mark is not None and percent is not None:
             self.mark = min(self.mark, percent)  # The window may have grown since.
         self.shrank, self.marked_under = False, under
@@ -170,7 +182,7 @@ class Policy:
             return "this client cannot be made to compact"
         if self.cue_ignored:
             return "the client did not compact when it was asked to"
-        if self.cues >= MOST_CUES:
+        if self.cues >= MOST_CUES or self.beyond_compaction:
             return f"compacting {MOST_CUES} times did not make room"
         return None
 
