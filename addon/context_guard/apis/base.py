@@ -90,6 +90,8 @@ class Reader(ABC):
 
     opened = False
     """The event that opens the reply has passed."""
+    id = ""
+    """The id that it gave the reply, where the events after it have to repeat that."""
 
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:

@@ -64,7 +64,7 @@ class ChatReader(base.Reader):
         return None
 
     def end(self) -> Outcome | None:
-        if not self._deltas.text(b"finish_reason"):
+        if not (self._deltas.holds(sse.DONE) or self._deltas.text(b"finish_reason")):
             return None
         message = {
             "content": self._deltas.text(b"content|arguments"),

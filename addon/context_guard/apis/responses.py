@@ -38,7 +38,7 @@ class ResponsesReader(base.Reader):
     def event(self, event: Json) -> Outcome | None:
         kind = event.get("type")
         if kind == "response.created":
-            self.opened = True
+            self.opened, self.id = True, event["response"].get("id") or ""
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind in _ENDINGS:
@@ -131,7 +131,8 @@ class Responses(base.Api):
                 events += _message_events(answer.text)
                 final["output"] = [events[-1]["item"]]
             if not answer.ends_turn:
-                final["end_turn"] = False
+                # Some clients read the first, others the second, as "there is more to come".
+                final |= {"end_turn": False, "incomplete_details": {"reason": "unfinished"}}
         events.append({"type": f"response.{final['status']}", "response": final})
         return Rendered(final, [event | {"sequence_number": n} for n, event in enumerate(events)])
 

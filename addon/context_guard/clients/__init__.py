@@ -12,6 +12,7 @@ from context_guard.clients.other import Other
 from context_guard.core.model import Kind, Request
 
 CLIENTS: tuple[Client, ...] = (Codex(), ClaudeCode(), OpenCode(), Other())
+PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
 
 
 def identify(head: Head, body: Json, prompt: Prompt) -> tuple[Client, Request]:

@@ -1,7 +1,7 @@
 """What each client's module provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from context_guard.apis.base import Answer, Head, Prompt, Say
 from context_guard.apis.wire import Json
@@ -10,9 +10,17 @@ from context_guard.core.model import Origin
 from context_guard.core.verdict import Verdict
 
 
+class Program(NamedTuple):
+    command: str
+    tested_version: str
+    proxy_arguments: tuple[str, ...] = ()
+    """What it needs on its command line to use the proxy that its environment names."""
+
+
 class Client(ABC):
     name: ClassVar[str]
     """Also the name of its section in the window table."""
+    program: ClassVar[Program | None] = None
     backend_path: ClassVar[str | None] = None
     """A backend of its own, on which its windows apply to every client."""
 
@@ -27,13 +35,12 @@ class Client(ABC):
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         return False
 
-    def answer(self, verdict: Verdict, previous_reply: str) -> Answer:
-        """The reply that carries out the verdict's action."""
+    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
+        """The reply that carries out the verdict's action. `reply_id` is one the backend knows."""
         # Clients meter themselves by the last usage they saw, and zeros would reset that.
         anchor = verdict.thread.meter.anchor
         return Say(
             notices.notice(verdict),
-            # A client that chains on this reply then continues from the one before it.
-            id=previous_reply,
+            id=reply_id,
             input_tokens=anchor.usage.input if anchor else verdict.size,
         )

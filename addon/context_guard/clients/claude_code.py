@@ -3,7 +3,7 @@
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Fail, Head, Prompt
 from context_guard.apis.wire import Json
-from context_guard.clients.base import Client
+from context_guard.clients.base import Client, Program
 from context_guard.core.model import Abilities, Kind, Origin
 from context_guard.core.policy import Action
 from context_guard.core.verdict import Verdict
@@ -24,6 +24,7 @@ _SIDE_SIGNS = (
 
 class ClaudeCode(Client):
     name = "claude-code"
+    program = Program("claude", "2.1.358")
 
     def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
         session = head.headers.get("x-claude-code-session-id")
@@ -45,13 +46,13 @@ class ClaudeCode(Client):
             for text in prompt.last_user_texts
         )
 
-    def answer(self, verdict: Verdict, previous_reply: str) -> Answer:
+    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
         if verdict.decision.action is Action.COMPACT and verdict.window:
             # The backend's own wording is what makes Claude Code compact and try again.
             most = min(int(verdict.window.tokens * verdict.rules.hard / 100), verdict.tokens - 1)
             message = f"prompt is too long: {verdict.tokens} tokens > {most} maximum"
             return Fail("invalid_request_error", message)
-        return super().answer(verdict, previous_reply)
+        return super().answer(verdict, reply_id)
 
 
 def _kind_by_shape(prompt: Prompt) -> Kind:

@@ -3,7 +3,7 @@
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Fail, Head, Prompt, Say
 from context_guard.apis.wire import Json
-from context_guard.clients.base import Client
+from context_guard.clients.base import Client, Program
 from context_guard.core import notices
 from context_guard.core.model import Abilities, Kind, Origin
 from context_guard.core.policy import Action
@@ -18,6 +18,8 @@ _SUMMARY_PROMPT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
 
 class Codex(Client):
     name = "codex"
+    # The shared daemon keeps the environment that it started with.
+    program = Program("codex", "0.177.3", ("--no-daemon",))
     backend_path = "/backend-api/codex/"
 
     def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
@@ -49,7 +51,7 @@ class Codex(Client):
         # An editor would be left with an item that starts and never ends.
         return origin.attended and head.headers.get("originator") == "codex-tui"
 
-    def answer(self, verdict: Verdict, previous_reply: str) -> Answer:
+    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
         # An empty reply id makes Codex resend in full rather than chain on an id unknown upstream.
         action = verdict.decision.action
         if action is Action.COMPACT:

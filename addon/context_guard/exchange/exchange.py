@@ -128,7 +128,7 @@ class Exchange:
         return None
 
     def _render(self) -> Rendered:
-        answer = self._client.answer(self.verdict, self._previous_reply)
+        answer = self._client.answer(self.verdict, self.reader.id or self._previous_reply)
         return self.api.render(answer, self.verdict.request.content.model)
 
     def _fit(self, body: Json, plan: FitPlan) -> None:
