@@ -8,7 +8,7 @@ from mitmproxy.addonmanager import Loader
 
 from context_guard.apis import api_for
 from context_guard.exchange import log
-from context_guard.proxy import flows, options, view
+from context_guard.proxy import flows, view
 from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
 from context_guard.proxy.http import Call
 from context_guard.proxy.lifecycle import Lifecycle
@@ -24,7 +24,7 @@ class ContextGuard:
         self._replay: Replay | None = None
 
     def load(self, loader: Loader) -> None:
-        options.declare(loader)
+        self.lifecycle.sources.declare(loader)
         view.register()
 
     def configure(self, updated: set[str]) -> None:

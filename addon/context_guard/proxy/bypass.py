@@ -9,18 +9,6 @@ from mitmproxy.utils.human import parse_size
 
 from context_guard.apis.wire import MOST_BYTES
 
-MODEL_HOSTS = (
-    "api.openai.com",
-    "chatgpt.com",
-    "*.openai.azure.com",
-    "api.anthropic.com",
-    "opencode.ai",
-    "openrouter.ai",
-    "api.deepseek.com",
-    "api.groq.com",
-    "api.mistral.ai",
-    "api.x.ai",
-)
 _MAIN_HOSTS = "api.openai.com:443", "chatgpt.com:443", "api.anthropic.com:443"
 
 

@@ -20,27 +20,29 @@ _OWN_OPTIONS = {*OPTIONS, "confdir"}
 class Lifecycle:
     def __init__(self) -> None:
         self.runtime = Runtime(Settings(enabled=False))
-        self._sources = Sources()
+        self.sources = Sources()
         self._resolved: Resolved | None = None
         self._running = False
         self._forgotten_at = 0.0
 
     def active(self) -> Runtime | None:
         """The runtime under the latest settings, unless the guard is disabled."""
-        if self._sources.file_changed():
+        if self.sources.file_changed():
             self._reload()
         return self.runtime if self.runtime.settings.enabled else None
 
     def configure(self, updated: set[str]) -> None:
-        if self._resolved is None:
+        if updated >= _OWN_OPTIONS:  # The script has been loaded.
             self._reload()
-        elif updated >= _OWN_OPTIONS:
-            self._reload()  # The script was loaded again.
         elif updated & _OWN_OPTIONS:
-            try:
-                self._apply(self._sources.read())
-            except SettingsError as error:
-                raise exceptions.OptionsError(f"ctxguard: {error}") from None
+            self.load_settings()
+
+    def load_settings(self) -> None:
+        """Raising makes mitmproxy undo the edit that was just made."""
+        try:
+            self._apply(self.sources.read())
+        except SettingsError as error:
+            raise exceptions.OptionsError(f"ctxguard: {error}") from None
 
     def start(self) -> None:
         self._running = True
@@ -59,7 +61,7 @@ class Lifecycle:
 
     def _reload(self) -> None:
         try:
-            self._apply(self._sources.read())
+            self._apply(self.sources.read())
         except SettingsError as error:
             if self._resolved:
                 logger.warning(f"ctxguard: {error}. The last good settings stay.")

@@ -8,8 +8,6 @@ from context_guard.core.model import MAKEUP_LABELS
 from context_guard.proxy.flows import METADATA_KEY
 from context_guard.store.ledger import Entry
 
-_BAR = 30
-
 
 def register() -> None:
     base = getattr(contentviews, "Contentview", None)  # New in mitmproxy 12.
@@ -33,7 +31,7 @@ def describe(record: dict[str, Any]) -> str:
     meter = f"{entry.tokens:,} tokens"
     window = "unknown, so no threshold applies"
     if entry.window and entry.percent is not None:
-        meter = f"{_bar(entry.percent / 100)} {entry.percent:.1f}%  {meter}"
+        meter = f"{bar(entry.percent / 100)} {entry.percent:.1f}%  {meter}"
         window = f"{entry.window:,} tokens, source: {entry.window_source}"
     usage = (
         f"{entry.input_tokens:,} in, {entry.output_tokens:,} out" if entry.input_tokens else "none"
@@ -54,10 +52,10 @@ def describe(record: dict[str, Any]) -> str:
             *(f"{name:10}{text}" for name, text in rows.items()),
             "",
             "Made of (estimated tokens)",
-            *(f"{label:24}{_bar(tokens / total)} {tokens:>9,}" for label, tokens in parts),
+            *(f"{label:24}{bar(tokens / total)} {tokens:>9,}" for label, tokens in parts),
         ]
     )
 
 
-def _bar(share: float) -> str:
-    return ("█" * round(_BAR * min(share, 1))).ljust(_BAR, "░")
+def bar(share: float, width: int = 30) -> str:
+    return ("█" * round(width * min(share, 1))).ljust(width, "░")
