@@ -1,0 +1,110 @@
+"""`ctxguard config`."""
+
+import os
+import time
+from fnmatch import fnmatchcase
+from typing import Any
+
+from rich.table import Column, Table
+
+from context_guard.cli.setup import Problem, Setup, console
+from context_guard.cli.yaml_edit import edit
+from context_guard.core.windows import Basis, Changes, Scope, Source, Windows
+from context_guard.settings.file import FILE_KEYS
+from context_guard.settings.model import IN_MEMORY, unknown_name
+from context_guard.settings.sources import Resolved, config_path
+from context_guard.settings.table import bundled_table
+
+
+def show(setup: Setup) -> None:
+    resolved = setup.settings()
+    values = dict(resolved.settings) | {
+        "state": resolved.state or IN_MEMORY,
+        "config": resolved.config,
+    }
+    table = _table("Setting", "Value", "From")
+    for name, value in values.items():
+        table.add_row(name, _text(value), resolved.origins[name])
+    console.print(table)
+    for warning in resolved.warnings:
+        console.print(f"warning: {warning}")
+    console.print()
+    console.print(_windows_table(setup, resolved))
+
+
+def change(setup: Setup, name: str, value: str | None) -> None:
+    if name not in FILE_KEYS:
+        raise unknown_name(name, FILE_KEYS, "config")
+    path = config_path(setup.guard_options(), os.environ, setup.confdir)
+    edit(path, name, value)
+    resolved = setup.settings()
+    console.print(f"{name} is now {_text(getattr(resolved.settings, name))}", soft_wrap=True)
+    if resolved.origins[name] not in (str(path), "default"):
+        console.print(f"warning: the {resolved.origins[name]} overrides {path}", soft_wrap=True)
+    for warning in resolved.warnings:
+        console.print(f"warning: {warning}", soft_wrap=True)
+
+
+def forget(setup: Setup, model: str) -> None:
+    with setup.store(read_only=False) as database:
+        learned: Changes = {
+            (scope, slot): None
+            for scope, slot in (database.windows() if database else ())
+            if slot[0] is not Basis.CATALOG and fnmatchcase(scope.model.lower(), model.lower())
+        }
+        if not database or not learned:
+            raise Problem(f"nothing has been learned about {model}")
+        database.write((), (), learned)
+    for name in sorted({f"{scope.model} on {scope.host}" for scope, _ in learned}):
+        console.print(f"Forgot {name}")
+
+
+def _windows_table(setup: Setup, resolved: Resolved) -> Table:
+    bundled, now = bundled_table(), time.time()
+    windows = Windows(bundled)
+    windows.overrides = resolved.settings.windows
+    with setup.store() as database:
+        facts = database.windows() if database else {}
+    windows.apply(facts)
+
+    table = _table("Model", "Window", "Source", "Applies to")
+
+    def add(scope: Scope, profile: str, thread: str, applies_to: str, *sources: Source) -> None:
+        window = windows.resolve(scope, profile, thread, now)
+        if window and window.source in sources:
+            table.add_row(scope.model, f"{window.tokens:,}", window.source, applies_to)
+
+    for pattern, tokens in windows.overrides.items():
+        table.add_row(pattern, f"{tokens:,}", Source.OVERRIDE, "every host")
+    clients = {(e.host, e.model): e.client for e in setup.ledger(0)}
+    for scope, thread in sorted({(scope, thread) for scope, (_, thread) in facts}):
+        where = scope.host + " (long context)" * scope.long_context + f" {thread[-8:]}".rstrip()
+        profile = clients.get((scope.host, scope.model), "")
+        add(scope, profile, thread, where, Source.LEARNED, Source.CATALOG)
+    lists = {
+        **{name: profile.models for name, profile in bundled.profiles.items()},
+        "": bundled.models,
+    }
+    for profile, models in lists.items():
+        for model in models:
+            add(
+                Scope("", model),
+                profile,
+                "",
+                profile or "the API",
+                Source.ESTIMATE,
+                Source.OVERRIDE,
+            )
+    return table
+
+
+def _table(*headings: str) -> Table:
+    return Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{model}={tokens}" for model, tokens in value.items()) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value) or "the default"

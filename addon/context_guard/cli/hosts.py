@@ -1,0 +1,63 @@
+"""The hosts that `ctxguard run` decrypts, and the proxy variables that lead to them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from context_guard.cli.setup import Problem
+
+
+class Host(NamedTuple):
+    name: str
+    port: int | None = None
+
+    @property
+    def pattern(self) -> str:
+        """For mitmproxy's `allow_hosts`."""
+        name = re.escape(self.name).replace(r"\*", r"[^:]+")
+        return rf"^\[?{name}\]?:{self.port or '[0-9]+'}$"
+
+
+MODEL_HOSTS = [
+    Host("api.openai.com"),
+    Host("chatgpt.com"),
+    Host("*.openai.azure.com"),
+    Host("api.anthropic.com"),
+    Host("opencode.ai"),
+    Host("openrouter.ai"),
+    Host("api.deepseek.com"),
+    Host("api.groq.com"),
+    Host("api.mistral.ai"),
+    Host("api.x.ai"),
+]
+
+
+def parse_host(text: str) -> Host:
+    with suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"//{text}")
+        if url.hostname:
+            return Host(url.hostname, url.port)
+    raise Problem(f"--host {text!r} is not a name, name:port or URL")
+
+
+def variable(environ: Mapping[str, str], name: str) -> str:
+    return environ.get(name.lower()) or environ.get(name.upper()) or ""
+
+
+def exemptions(environ: Mapping[str, str]) -> list[str]:
+    return variable(environ, "no_proxy").replace(",", " ").split()
+
+
+def exempts(entry: str, hosts: Iterable[Host]) -> bool:
+    """Whether a NO_PROXY entry might cover one of `hosts`. Programs differ, so read it widely."""
+    suffix = re.sub(r"(?<!:):\d+$", "", entry.lower()).lstrip("*.").strip("[]")
+    for host in hosts:
+        with suppress(ValueError):
+            if ip_address(host.name) in ip_network(suffix, strict=False):
+                return True
+        if not suffix or f".{host.name}".endswith(f".{suffix}"):
+            return True
+    return False
