@@ -28,6 +28,8 @@ apps = false
 remote_plugin = false
 daemon_auto_start = false
 shell_snapshot = false
+[notice.model_migrations]
+"gpt-5.5" = "gpt-6-sol"
 [projects."{work}"]
 trust_level = "trusted"
 """
@@ -59,7 +61,7 @@ class Agent:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=120,
         )
 
 
@@ -158,7 +160,7 @@ class AppServer:
 class ClaudeCode(Agent):
     name = "claude"
 
-    def connect(self, url, *, model="claude-sonnet-4-5"):
+    def connect(self, url, *, model="claude-sonnet-4-6"):
         self.environment |= {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": "dummy",
@@ -168,13 +170,16 @@ class ClaudeCode(Agent):
             "DISABLE_TELEMETRY": "1",
             "DISABLE_ERROR_REPORTING": "1",
         }
+        first_run_done = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": ["dummy"]},
+            "projects": {str(self.work): {"hasTrustDialogAccepted": True}},
+        }
+        (self.home / ".claude.json").write_text(json.dumps(first_run_done))
         return self
 
     def ask(self, text, *, resume=False, **options):
         return self.run("-p", text, *["-c"] * resume, "--allowedTools", "Bash,Agent", **options)
-
-    def compact(self):
-        return self.ask("/compact", resume=True)
 
 
 class OpenCode(Agent):
@@ -182,14 +187,19 @@ class OpenCode(Agent):
 
     def connect(self, url, *, api, limit=True):
         options = {"options": {"baseURL": f"{url}/v1", "apiKey": "dummy"}}
-        local = {"limit": {"context": 200_000, "output": 8000}} if limit else {}
-        provider, self.model, extra = {
+        provider, model, extra = {
             "responses": ("openai", "gpt-5.2", {}),
-            "messages": ("anthropic", "claude-sonnet-4-5", {}),
-            "chat": ("local", "m", {"npm": "@ai-sdk/openai-compatible", "models": {"m": local}}),
+            "messages": ("anthropic", "claude-sonnet-4-6", {}),
+            "chat": ("openai-compatible", None, {}),
         }[api]
-        self.provider = provider
-        config = {"provider": {provider: options | extra}, "model": f"{provider}/{self.model}"}
+        if not (model and limit):
+            limits = {"limit": {"context": 200_000, "output": 8000}} if limit else {}
+            provider, model, extra = (
+                "local",
+                "m",
+                {"npm": f"@ai-sdk/{provider}", "models": {"m": limits}},
+            )
+        config = {"provider": {provider: options | extra}, "model": f"{provider}/{model}"}
         self.environment |= {
             "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"share": "disabled"}),
             "OPENCODE_DISABLE_MODELS_FETCH": "1",

@@ -68,6 +68,8 @@ class Backend:
     """Usage leaves out the reasoning of earlier replies, and so do the limits on a chain."""
     counts: bool = True
     """If false, a token is four bytes and nothing is kept: for load, where size is no matter."""
+    pace: float = 0
+    """Seconds between events."""
     tls: object = None
     handler: Callable | None = None
     """Answers every request instead, for replies that no working backend would send."""
@@ -75,7 +77,6 @@ class Backend:
 
     def __enter__(self):
         self._stored = {}
-        self._sockets = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -105,6 +106,7 @@ class Backend:
 
     async def _start(self):
         app = web.Application(client_max_size=2**30)
+        app.on_response_prepare.append(_leave_untyped)
         app.router.add_route("*", "/{path:.*}", self._route)
         self._runner = web.AppRunner(app, auto_decompress=False, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -120,6 +122,13 @@ class Backend:
         if self.handler:
             return await self.handler(request)
         api = next((api for path, api in _APIS.items() if request.path.endswith(path)), None)
+        if request.path.endswith("/accounts/check"):  # Codex asks before using a ChatGPT sign-in.
+            account = {
+                "id": request.headers["chatgpt-account-id"],
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+            origin = {"workspace_backend_origin": f"https://127.0.0.1:{self.port}"}
+            return web.json_response({"accounts": [account | origin]})
         if api is None:
             return web.json_response({"error": {"message": "not found"}}, status=404)
         if request.method == "POST":
@@ -138,6 +147,7 @@ class Backend:
             await response.prepare(request)
             for event in events:
                 await response.write(formats.sse(event))
+                await self._breathe()
         return response
 
     async def _socket(self, request):
@@ -149,7 +159,12 @@ class Backend:
                     _, body, events = self._answer("responses", "websocket", message.data)
                     for event in events or [body | {"status": 400}]:
                         await socket.send_json(event)
+                        await self._breathe()
         return socket
+
+    async def _breathe(self):
+        if self.pace:
+            await asyncio.sleep(self.pace)
 
     def _answer(self, api, transport, raw):
         body = json.loads(raw)
@@ -199,6 +214,11 @@ class Backend:
             {"type": "error", "sequence_number": 1, "error": call.error},
             {"type": "response.failed", "response": failed},
         ]
+
+
+async def _leave_untyped(request, response):
+    if getattr(response, "untyped", False):
+        response.headers.popall("content-type", None)
 
 
 def _call_ids(items, ending):

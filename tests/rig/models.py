@@ -44,7 +44,7 @@ class Task:
         knows_task = "PELICAN" in call.text
         if call.is_compaction:
             task = "Codeword: PELICAN. " * knows_task
-            return Step(f"{task}So far step {step} is done. {samples.prose(self.summary_tokens)}")
+            return _summary(f"{task}Step by step: step {step} is done.", self.summary_tokens)
         if not call.tools:
             return Step("A title")
         if not knows_task:
@@ -58,9 +58,31 @@ class Task:
         return Step(calls=[shell(call, c) for c in commands], reasoning=self.reasoning)
 
 
+def _summary(facts, tokens):
+    return Step(f"<summary>{facts} {samples.prose(tokens)}</summary>")
+
+
+def delegator(call):
+    """Fills 30,000 tokens, then hands a small job to a subagent, then finishes."""
+    if not call.tools:
+        return Step("A title")
+    if "SUBTASK" in call.last_user_text:
+        return Step("The subagent is back.")
+    if "The subagent is back." in call.text:
+        return Step(FINISHED)
+    tool, kind = ("Agent", "general-purpose") if "Agent" in call.tools else ("task", "general")
+    job = {"description": "A job", "prompt": "SUBTASK", "subagent_type": kind}
+    job |= {"run_in_background": False} if tool == "Agent" else {}
+    return Step(samples.prose(30_000), calls=[(tool, job)])
+
+
 def talker(call):
     """Answers "say N" with N tokens, and a compaction with a short summary."""
     if call.is_compaction:
-        return Step("A short summary.")
+        return _summary("A conversation.", 50)
+    if not call.tools and "title" in call.text.lower():
+        return Step("A title")
     asked = re.findall(r"say (\d+)", call.last_user_text)
-    return Step(samples.prose(int(asked[-1]), len(call.items)) if asked else "Carrying on.")
+    return Step(
+        f"{samples.prose(int(asked[-1]), len(call.items))} THE END" if asked else "Carrying on."
+    )

@@ -9,6 +9,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
+
 from context_guard.store.database import Database
 from rig import ROOT
 
@@ -17,7 +19,7 @@ ADDON = ROOT / "addon" / "ctxguard.py"
 LOOPBACK_ONLY = Path(__file__).with_name("loopback_only.py")
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=25):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -33,6 +35,16 @@ def free_port():
 
 def bare_environment(home, **extra):
     return {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", **extra}
+
+
+def cpu_seconds(proxy):
+    process = psutil.Process(proxy.process.pid)
+    return sum(sum(p.cpu_times()[:2]) for p in (process, *process.children(recursive=True)))
+
+
+def memory_mib(proxy, peak=False):
+    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
 
 class Proxy:

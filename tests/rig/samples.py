@@ -4,12 +4,12 @@ import random
 
 from rig.formats import count
 
-_WORDS = (
+_WORDS = (  # noqa: SIM905
     "the of and to in that it is was for on are as with they be at one have this from or had by "
     "but some what there we can out other were all your when up use word how said each which "
     "their time will way about many then them would write like these long make thing see window "
     "thread request summary compiler function measure careful result yesterday important"
-).split()  # fmt: skip
+).split()
 
 
 def prose(tokens, seed=0):

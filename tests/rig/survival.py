@@ -69,9 +69,9 @@ SCENARIOS = {
 class Result:
     survived: bool
     exit_code: int
-    output: str
-    backend: Backend
-    ledger: list
+    output: str = field(repr=False)
+    backend: Backend = field(repr=False)
+    ledger: list = field(repr=False)
 
 
 def attempt(scenario, directory, *, websocket, guarded=True, prompt=PROMPT, **settings):

@@ -1,0 +1,172 @@
+"""Each API's requests and replies, read into figures."""
+
+import json
+
+import pytest
+
+from context_guard.apis import api_for
+from context_guard.apis.base import Head
+from context_guard.exchange.exchange import Exchange
+from context_guard.exchange.runtime import Runtime
+from context_guard.exchange.stream import read_reply
+from context_guard.settings.model import Settings
+from rig import samples
+from rig.caller import PATHS, TOOLS, codex_metadata, user
+from rig.formats import sse
+
+TEXT = samples.prose(1200)
+CLAUDES_ORDER = "CRITICAL: Respond with TEXT ONLY; create a detailed summary of the conversation"
+PDF = "JVBERi0xLjQK" * 50_000
+
+
+def ask(api, body, runtime=None, path=None, **headers):
+    path = path or PATHS[api]
+    key = "input" if api == "responses" else "messages"
+    body = {"model": "m", key: [user("hi")]} | body
+    return Exchange(runtime or Runtime(Settings()), api_for(path), Head("h", path, headers), body)
+
+
+def anchor_after(api, reply):
+    exchange = ask(api, {})
+    raw = b"".join(map(sse, reply)) if isinstance(reply, list) else json.dumps(reply).encode()
+    read_reply(exchange, 200, raw)
+    anchor = exchange.verdict.thread.meter.anchor
+    return anchor and tuple(anchor.usage)
+
+
+CACHED = {"input_tokens": 5, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 300}
+PASSES = [
+    {"type": "message", "input_tokens": 100, "output_tokens": 9},
+    {"type": "message", "input_tokens": 150, "output_tokens": 4},
+    {"type": "advisor_message", "input_tokens": 900, "output_tokens": 1},
+]
+SEARCHED = [{"type": "web_search_tool_result", "content": []}]
+USED = {"input_tokens": 70, "output_tokens": 7}
+CHAT_USED = {"prompt_tokens": 70, "completion_tokens": 7}
+STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+
+
+def claude_stream(delta):
+    start = {"type": "message_start", "message": {"usage": CACHED | {"output_tokens": 1}}}
+    return [start, {"type": "message_delta", "usage": delta}, {"type": "message_stop"}]
+
+
+@pytest.mark.parametrize(
+    ("api", "reply", "usage"),
+    [
+        ("responses", {"usage": USED}, (70, 7)),
+        ("responses", [{"type": "response.incomplete", "response": {"usage": USED}}], (70, 7)),
+        ("responses", {"usage": USED, "output": [{"type": "function_call"}]}, (70, 7)),
+        ("responses", {"usage": USED, "output": [{"type": "web_search_call"}]}, None),
+        ("responses", {"usage": USED, "output": [{"type": "compaction"}]}, None),
+        ("responses", {"usage": USED, "status": "queued"}, None),
+        ("responses", {"usage": {"input_tokens": "70"}}, None),
+        ("responses", {"usage": {"input_tokens": 10**30}}, None),
+        ("messages", {"usage": CACHED | {"output_tokens": 7}}, (325, 7)),
+        ("messages", claude_stream({"output_tokens": 7, "input_tokens": 0}), (325, 7)),
+        ("messages", claude_stream({"output_tokens": 7, "input_tokens": 50}), (370, 7)),
+        ("messages", claude_stream({"output_tokens": 7})[:2], None),
+        ("messages", {"usage": USED, "content": SEARCHED}, None),
+        ("messages", {"usage": USED | {"iterations": PASSES}, "content": SEARCHED}, (150, 4)),
+        ("chat", {"usage": CHAT_USED}, (70, 7)),
+        (
+            "chat",
+            {"usage": CHAT_USED | {"completion_tokens_details": {"reasoning_tokens": 5}}},
+            (70, 2),
+        ),
+        (
+            "chat",
+            {"usage": CHAT_USED | {"server_tool_use_details": {"web_search_requests": 1}}},
+            None,
+        ),
+        ("chat", [STOP, {"choices": [], "usage": CHAT_USED}, "[DONE]"], (70, 7)),
+        ("chat", [STOP | {"x_groq": {"usage": CHAT_USED}}], (70, 7)),
+        ("chat", [STOP, "[DONE]"], None),
+    ],
+)
+def test_which_usage_anchors(api, reply, usage):
+    assert anchor_after(api, reply) == usage
+
+
+@pytest.mark.parametrize(
+    ("api", "part"),
+    [
+        ("responses", {"type": "input_file", "file_data": f"data:application/pdf;base64,{PDF}"}),
+        ("responses", {"type": "input_hologram", "data": PDF}),
+        ("messages", {"type": "document", "source": {"type": "base64", "data": PDF}}),
+        ("chat", {"type": "input_audio", "input_audio": {"data": PDF}}),
+    ],
+)
+def test_an_attachment_is_small_and_makes_the_size_uncertain(api, part):
+    verdict = ask(api, {"input": [user([part])], "messages": [user([part])]}).verdict
+    assert verdict.tokens < 1000 and verdict.uncertain
+
+
+def test_what_a_claude_request_is_made_of():
+    thinking = {"type": "thinking", "thinking": "A summary.", "signature": "s" * 5780}
+    image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    result = {"type": "tool_result", "content": [{"type": "text", "text": TEXT}, image]}
+    messages = [user(TEXT), {"role": "assistant", "content": [thinking]}, user([result])]
+    makeup = ask("messages", {"system": TEXT, "messages": messages}).verdict.makeup
+    text = makeup.instructions
+    assert makeup == pytest.approx((text, text, text, 1130, 1844), rel=0.03)
+
+
+def test_newer_claude_models_take_more_tokens():
+    old, new = (
+        ask("messages", {"model": model, "messages": [user(TEXT)]}).verdict.tokens
+        for model in ("claude-sonnet-4-5-20250929", "claude-opus-5-6")
+    )
+    assert new / old == pytest.approx(1.24, abs=0.01)
+
+
+def test_deferred_tools_take_no_room():
+    deferred = {"name": "big", "description": TEXT, "defer_loading": True}
+    sizes = {
+        ask("responses", {"tools": TOOLS + extra}).verdict.tokens for extra in ([], [deferred])
+    }
+    assert len(sizes) == 1
+
+
+@pytest.mark.parametrize(("beta", "window"), [("", 200_000), ("a,context-1m-2025-08-07", 10**6)])
+def test_the_context_1m_signal(beta, window):
+    headers = {"x-claude-code-session-id": "s", "anthropic-beta": beta}
+    assert ask("messages", {"model": "claude-opus-4-6"}, **headers).verdict.window.tokens == window
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        ({}, {"session_id": "a"}),
+        ({"conversation": {"id": "a"}}, {}),
+        ({"prompt_cache_key": "a"}, {}),
+        ({"metadata": {"conversation_id": "a"}}, {}),
+    ],
+)
+def test_other_clients_are_known_by_the_id_they_give(body, headers):
+    threads = {ask("responses", body | {"input": x}, **headers).verdict.thread.id for x in "xy"}
+    assert len(threads) == 1
+
+
+def test_without_an_id_a_thread_is_known_by_its_opening():
+    histories = [user("a")], [user("a"), user("more")], [user("b")]
+    first, longer, other = (ask("chat", {"messages": h}).verdict.thread.id for h in histories)
+    assert first == longer != other
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "path"),
+    [
+        ("responses", {}, "/v1/responses/compact"),
+        ("responses", {"input": [{"type": "compaction_trigger"}]} | codex_metadata("t"), None),
+        ("responses", {"input": "You are performing a CONTEXT CHECKPOINT COMPACTION."}, None),
+        ("messages", {"system": "You are a context summarization agent."}, None),
+        (
+            "chat",
+            {"messages": [user(CLAUDES_ORDER)]},
+            None,
+        ),
+    ],
+)
+def test_a_compaction_is_recognised_even_without_its_headers(api, body, path):
+    assert ask(api, body, path=path).verdict.request.origin.kind == "compaction"

@@ -1,0 +1,52 @@
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from context_guard.apis import sse
+
+PAYLOADS = st.lists(st.text("ab:é {}", min_size=1).map(str.encode), max_size=6)
+
+
+def tokenize(chunks):
+    tokenizer = sse.Tokenizer()
+    events = [event for chunk in chunks for event in sse.split(tokenizer.feed(chunk))]
+    return events, tokenizer.flush()
+
+
+def cut(stream, points):
+    return [stream[a:b] for a, b in pairwise([0, *sorted(points), len(stream)])]
+
+
+@given(PAYLOADS, st.sampled_from([b"\n", b"\r\n", b"\r"]), st.lists(st.integers(0, 120)))
+def test_every_event_is_found_however_the_stream_is_chunked(payloads, eol, points):
+    stream = b"".join(b"event: x" + eol + b"data: " + payload + eol * 2 for payload in payloads)
+    events, rest = tokenize(cut(stream, points))
+    assert [*map(sse.data, events)] == payloads
+    assert b"".join(events) + rest == stream
+
+
+@given(st.lists(st.sampled_from([b"\r", b"\n", b"data:", b"x"])).map(b"".join), st.data())
+def test_any_stream_gives_the_same_payloads_whole_or_chunked(stream, data):
+    points = data.draw(st.lists(st.integers(0, len(stream))))
+    (whole, _), (chunked, rest) = tokenize([stream]), tokenize(cut(stream, points))
+    assert [*filter(None, map(sse.data, chunked))] == [*filter(None, map(sse.data, whole))]
+    assert b"".join(chunked) + rest == stream
+
+
+def test_only_the_incomplete_event_is_held():
+    assert tokenize([b"data: 1\n\ndata: 2\n"]) == ([b"data: 1\n\n"], b"data: 2\n")
+
+
+@pytest.mark.parametrize(
+    ("event", "payload"),
+    [
+        (b"data:tight\n\n", b"tight"),
+        (b"data: one\ndata: two\n\n", b"one\ntwo"),
+        (b": a comment\n\n", b""),
+        (b"\xef\xbb\xbfdata: marked\n\n", b"marked"),
+    ],
+)
+def test_data(event, payload):
+    assert sse.data(event) == payload

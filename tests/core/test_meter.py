@@ -1,0 +1,128 @@
+import pytest
+
+from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS
+from rig.rules import Driver
+
+
+@pytest.fixture
+def driver():
+    return Driver()
+
+
+def test_the_meter_is_usage_plus_estimated_growth(driver):
+    driver.accept(driver.ask(10_000), usage=30_000, output=500)
+    assert driver.ask(12_500).tokens == 32_500
+
+
+@pytest.mark.parametrize(("judged_whole", "tokens"), [(True, 41_000), (False, 1100)])
+def test_the_full_resend_is_a_floor_only_where_it_is_judged(driver, judged_whole, tokens):
+    driver.accept(driver.ask(40_000), usage=100)
+    assert driver.ask(41_000, judged_whole=judged_whole).tokens == tokens
+
+
+def test_a_chain_carries_items_and_outputs_but_not_the_preamble(driver):
+    driver.accept(driver.ask(1000, preamble=300), output=200, id="r1")
+    assert driver.ask(50, parent="r1", preamble=300).makeup.total == 1550
+
+
+def test_a_prewarm_starts_a_chain_without_starting_a_thread(driver):
+    driver.accept(driver.ask(5000, "side"), id="warm")
+    assert len(driver.guard.threads) == 0
+    assert driver.ask(100, parent="warm").tokens == 5100
+
+
+def test_an_unnamed_thread_follows_its_chain(driver):
+    driver.accept(driver.ask(100, thread="first", named=False), id="r1")
+    assert driver.ask(10, thread="second", named=False, parent="r1").thread.id == "first"
+
+
+def test_a_chain_joined_midway_is_not_counted_twice_when_resent_in_full(driver):
+    driver.accept(driver.ask(100, parent="unseen"), usage=50_000)
+    assert driver.ask(50_200).tokens == 50_200
+
+
+def test_a_forgotten_chain_continues_the_thread_and_is_no_shrink(driver):
+    driver.accept(driver.ask(50_000), usage=60_000)
+    assert [driver.ask(100, parent="unseen").tokens for _ in range(2)] == [60_100, 60_100]
+
+
+def test_a_side_request_moves_nothing(driver):
+    driver.accept(driver.ask(50_000), usage=60_000)
+    driver.accept(driver.ask(10, "side"))
+    driver.reject(driver.ask(500_000, "side"))
+    assert driver.ask(50_000).tokens == 60_000
+
+
+def test_hosts_do_not_share_a_thread(driver):
+    driver.accept(driver.ask(100), usage=60_000)
+    assert driver.ask(100, host="other").tokens == 100
+
+
+@pytest.mark.parametrize(
+    ("estimate", "generation", "tokens"),
+    [(39_999, 0, 39_999), (40_000, 0, 50_000), (50_000, 1, 50_000), (50_000, 0, 60_000)],
+)
+def test_a_real_shrink_drops_the_anchor(driver, estimate, generation, tokens):
+    driver.accept(driver.ask(50_000, generation=0), usage=60_000)
+    assert driver.ask(estimate, generation=generation).tokens == tokens
+
+
+def test_a_fall_of_under_1000_tokens_is_no_shrink(driver):
+    driver.accept(driver.ask(1000), usage=60_000)
+    assert driver.ask(100).tokens == 59_100
+
+
+def test_only_a_successful_compaction_drops_the_anchor(driver):
+    driver.accept(driver.ask(100), usage=60_000)
+    attempt = driver.ask(100, "compaction")
+    assert driver.ask(100).tokens == 60_000
+    driver.accept(attempt)
+    assert driver.ask(100).tokens == 100
+
+
+def test_a_compaction_that_sends_a_digest_is_metered_as_that(driver):
+    driver.accept(driver.ask(70_000), usage=60_000)
+    assert driver.ask(5000, "compaction").tokens == 5000
+
+
+@pytest.mark.parametrize("reply", [{"usage": 115_886, "several_passes": True}, {"usage": 0}])
+def test_usage_that_must_not_anchor(driver, reply):
+    driver.accept(driver.ask(100), usage=20_000)
+    driver.accept(driver.ask(200), **reply)
+    assert driver.ask(300).tokens == 20_200
+
+
+def test_a_late_reply_does_not_replace_a_newer_anchor(driver):
+    older, newer = driver.ask(100), driver.ask(200)
+    driver.accept(newer, usage=40_000)
+    driver.accept(older, usage=10_000)
+    assert driver.ask(200).tokens == 40_000
+
+
+def test_overflow_pins_until_a_request_succeeds(driver):
+    driver.reject(driver.ask(30_000, uncertain=True))
+    pinned = driver.ask(30_000)
+    assert pinned.tokens == 100_000
+    driver.accept(pinned)
+    assert driver.ask(30_000).tokens == 30_000
+
+
+def test_another_model_is_not_bound_by_the_pin(driver):
+    driver.reject(driver.ask(52_000, model="small"))
+    assert driver.ask(52_000).percent == 52
+
+
+def test_idle_threads_are_dropped(driver):
+    driver.accept(driver.ask(100), usage=60_000)
+    driver.now += IDLE_SECONDS + 1
+    assert driver.ask(100).tokens == 100
+
+
+def test_the_least_recently_used_threads_make_room(driver):
+    driver.accept(driver.ask(100), usage=60_000)
+    for n in range(MOST_THREADS * 2):
+        driver.ask(1, thread=str(n))
+        if n % 1000 == 0:
+            driver.ask(100)
+    assert len(driver.guard.threads) == MOST_THREADS
+    assert driver.ask(100).tokens == 60_000

@@ -1,0 +1,120 @@
+import pytest
+
+from context_guard.settings.model import SettingsError
+from context_guard.settings.sources import resolve
+from rig import ROOT
+
+CLEAN = "hard_percent: 75\nnotice: false\naction: warn\nwindows:\n  gpt-5*: 200000\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content=None, options=None, **environ):
+        if content is not None:
+            raw = content.encode() if isinstance(content, str) else content
+            (tmp_path / "ctxguard.yaml").write_bytes(raw)
+        return resolve(options or {}, environ, tmp_path)
+
+    return load
+
+
+def test_defaults(load, tmp_path):
+    resolved = load()
+    assert [*dict(resolved.settings).values()] == [True, 65, 69, "auto", 10, {}, True, "", ""]
+    assert resolved.state == tmp_path / "ctxguard.db"
+
+
+def test_an_option_beats_a_variable_which_beats_the_file(load):
+    file, variable = "hard_percent: 71", {"CTXGUARD_HARD_PERCENT": "72"}
+    assert load(file).settings.hard_percent == 71
+    assert load(file, **variable).settings.hard_percent == 72
+    resolved = load(file, {"ctxguard_hard_percent": 69}, **variable)
+    assert resolved.settings.hard_percent == 69
+    assert resolved.origins["hard_percent"] == "option ctxguard_hard_percent"
+
+
+def test_the_aliases_work_and_yield_to_our_names(load):
+    aliases = {"GUARD_ENABLED": "0", "SOFT_PCT": "50", "HARD_PCT": "60"}
+    environ = {f"CODEX_AUTH_CONTEXT_BUDGET_{name}": value for name, value in aliases.items()}
+    settings = load(**environ, CTXGUARD_HARD_PERCENT="61").settings
+    assert (settings.enabled, settings.soft_percent, settings.hard_percent) == (False, 50, 61)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "  # why\n"),
+        "---\n" + CLEAN + "soft_percent:\n",
+        *(CLEAN.replace("75", form) for form in ("75%", "75 %", "'75'", '"75%"', "75.0", "075")),
+        *(
+            CLEAN.replace("200000", form)
+            for form in ("200k", "200 K", "200,000", "0.2M", "200_000")
+        ),
+        *(CLEAN.replace("false", form) for form in ("no", "Off", "FALSE", "0")),
+        CLEAN.replace("warn", "Warn").replace("gpt", "GPT"),
+        CLEAN.replace("gpt-5*: 200000", "- gpt-5*=200k"),
+    ],
+)
+def test_a_file_as_people_save_it(load, saved):
+    assert load(saved).settings == load(CLEAN).settings
+
+
+@pytest.mark.parametrize("content", ["", "\n", "# nothing yet\n", "---\n"])
+def test_an_empty_file(load, content):
+    assert load().settings == load(content).settings
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("hard_precent: 70", "unknown setting 'hard_precent'; did you mean hard_percent?"),
+        ("config: other.yaml", "unknown setting 'config'"),
+        ("hard_percent: high", "hard_percent: 'high' is not a percentage"),
+        ("hard_percent: 0.69", "hard_percent: '0.69' looks like a fraction; write 69"),
+        ("hard_percent: nan", "hard_percent: 'nan' is not a percentage"),
+        ("hard_percent:70", "with the space"),
+        ("action: stop", "action: Input should be 'auto', 'pause', 'compact' or 'warn'"),
+        ("enabled: maybe", "enabled: Input should be a valid boolean"),
+        ("windows:\n  m: 200.000", "windows: m: '200.000' is not a token count"),
+        ("windows: 200k", "windows: '200k' is not MODEL=TOKENS"),
+        ("windows:\n\tm: 1", "line 2"),
+        ("action: warn\naction: pause", "line 2: action is set twice"),
+        ("# é".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(load, tmp_path, content, message):
+    with pytest.raises(SettingsError) as error:
+        load(content)
+    assert str(error.value).startswith(str(tmp_path / "ctxguard.yaml"))
+    assert message in str(error.value)
+
+
+def test_a_mistyped_variable_or_a_missing_named_file_is_an_error(load):
+    with pytest.raises(SettingsError, match="did you mean CTXGUARD_HARD_PERCENT"):
+        load(CTXGUARD_HARD_PCT="70")
+    with pytest.raises(SettingsError, match=r"nowhere\.yaml: No such file"):
+        load(CTXGUARD_CONFIG="nowhere.yaml")
+
+
+@pytest.mark.parametrize("text", ["a=200,000,b=64k", "a=200k b=64,000", "a = 200000; b = 64k"])
+def test_several_windows_in_one_variable(load, text):
+    assert load(CTXGUARD_WINDOWS=text).settings.windows == {"a": 200_000, "b": 64_000}
+
+
+@pytest.mark.parametrize(
+    ("soft", "hard", "used"), [(80, 70, (69, 70)), (-5, 3, (0, 10)), (65, 250, (65, 100))]
+)
+def test_thresholds_are_clamped_with_a_warning(load, soft, hard, used):
+    resolved = load(f"soft_percent: {soft}\nhard_percent: {hard}")
+    assert (resolved.settings.soft_percent, resolved.settings.hard_percent) == used
+    assert resolved.warnings
+
+
+def test_a_file_in_format_1_opens_whole(load, tmp_path):
+    resolved = load((ROOT / "tests/fixtures/settings-1.yaml").read_bytes())
+    windows = {"gpt-5*": 200_000, "local": 65_536}
+    assert [*dict(resolved.settings).values()][:7] == [True, 60, 72.5, "compact", 5, windows, False]
+    assert resolved.state == tmp_path / "elsewhere.db"

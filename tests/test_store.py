@@ -1,0 +1,181 @@
+import re
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from context_guard.core.windows import Basis, Scope
+from context_guard.store.database import KEEP_SECONDS, VERSION, Database
+from rig import ROOT
+from rig.caller import Caller
+from rig.proxy import Proxy, wait_for
+
+FORMAT_1 = ROOT / "tests/fixtures/store-1.sql"
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "guard").mkdir()
+    return tmp_path / "guard" / "ctxguard.db"
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def still_guards(proxy):
+    caller = Caller(proxy.url)
+    caller.say("say 7500")
+    return caller.say("next").action == "pause"
+
+
+def store_warnings(proxy):
+    return [line for line in proxy.warnings if "ctxguard.db" in line]
+
+
+def test_a_file_in_format_1_opens_whole(path):
+    run_sql(path, FORMAT_1.read_text())
+    with Database(path) as database:
+        ledger, (thread,), windows = database.ledger(0), database.threads(0), database.windows()
+    assert [(e.action, e.outcome) for e in ledger] == [
+        ("forward", "ok"),
+        ("pause", "held"),
+        ("compact", "overflow"),
+    ]
+    assert (ledger[0].makeup.total, ledger[0].output_tokens) == (ledger[0].tokens, 7506)
+    assert (thread.meter.anchor.usage.output, thread.policy.cues, thread.policy.mark) == (
+        7506,
+        1,
+        100,
+    )
+    assert windows[Scope("127.0.0.1:9000", "gpt-5.5"), (Basis.STATED, "")].tokens == 5000
+
+
+def test_rows_expire_after_30_days(path):
+    run_sql(path, FORMAT_1.read_text())
+    with Database(path) as database:
+        written = database.ledger(0)[0].at
+        database.expire(written + KEEP_SECONDS - 60)
+        assert len(database.ledger(0)) == 3
+        database.expire(written + KEEP_SECONDS + 60)
+        assert not (database.ledger(0) or database.threads(0) or database.windows())
+
+
+def test_the_file_is_in_wal_mode_with_a_version(guard, path):
+    Caller(guard().url).say("hi")
+    with closing(sqlite3.connect(path)) as database:
+        found = database.execute("SELECT * FROM pragma_journal_mode, pragma_user_version")
+        assert found.fetchone() == ("wal", VERSION)
+
+
+def test_memory_keeps_nothing(guard, path):
+    assert still_guards(guard(state=":memory:", windows="*=10k"))
+    assert not path.exists()
+
+
+def damage(path):
+    run_sql(path, FORMAT_1.read_text())
+    path.write_bytes(path.read_bytes()[:4096] + b"\xff" * (path.stat().st_size - 4096))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b"my notes\n" * 500), "not a database"),
+        (damage, "(corrupt|malformed)"),
+        (lambda path: run_sql(path, FORMAT_1.read_text() + "PRAGMA user_version = 99;"), "newer"),
+        (lambda path: run_sql(path, "CREATE TABLE recipes (name)"), "another program"),
+    ],
+)
+def test_an_unusable_file_gives_one_warning_and_is_never_overwritten(guard, path, spoil, cause):
+    spoil(path)
+    before = path.read_bytes()
+    proxy = guard(windows="*=10k")
+    assert still_guards(proxy)
+    proxy.stop()
+    (warning,) = store_warnings(proxy)
+    assert re.search(cause, warning)
+    assert path.read_bytes() == before
+
+
+def test_a_locked_file_stalls_nothing_and_is_caught_up_with_later(guard, path):
+    proxy = guard(windows="*=10k")
+    Caller(proxy.url).say("hi")
+    with closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert still_guards(proxy)
+        wait_for(lambda: store_warnings(proxy))
+        assert still_guards(proxy)
+    assert len(proxy.ledger()) == 5
+    (warning,) = store_warnings(proxy)
+    assert "locked" in warning
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_full_disk_gives_one_warning(guard, path):
+    import resource
+
+    proxy = guard(windows="*=10k")
+    Caller(proxy.url).say("hi")
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+    assert still_guards(proxy)
+    wait_for(lambda: store_warnings(proxy))
+    assert still_guards(proxy)
+    proxy.stop()
+    assert len(store_warnings(proxy)) == 1
+    with Database(path) as database:
+        database.check()
+
+
+def test_two_proxies_share_the_file(start, backend, tmp_path, path):
+    backend.window, backend.overflow = 5000, "llama.cpp"
+    first, second = (start(Proxy(tmp_path / name, backend.url, state=path)) for name in "ab")
+    Caller(first.url).say("word " * 6000)
+    probes = []
+
+    def has_learned():
+        probes.append(Caller(second.url).say("hi"))
+        return probes[-1].headers["x-ctxguard-window"] == "5000"
+
+    wait_for(has_learned)
+    first.stop(), second.stop()
+    with Database(path) as database:
+        assert len(database.ledger(0)) == 1 + len(probes)
+    assert not store_warnings(first) + store_warnings(second)
+
+
+KILL_IN_A_WRITE = """
+import os
+from context_guard.store.database import Database
+
+write = Database.write
+
+def dying(self, entries, threads, windows):
+    def rows():
+        yield from [*entries] * 50_000  # Enough to spill out of the cache and into the file.
+        os.kill(os.getpid(), 9)
+    write(self, rows(), threads, windows)
+
+Database.write = dying
+"""
+
+
+def test_kill_9_in_the_middle_of_a_write_leaves_the_store_intact(guard, path, tmp_path):
+    proxy = guard(windows="*=10k")
+    caller = Caller(proxy.url)
+    caller.say("say 7500")
+    proxy.stop()
+
+    (tmp_path / "kill.py").write_text(KILL_IN_A_WRITE)
+    doomed = guard("-s", tmp_path / "kill.py")
+    Caller(doomed.url).say("hi")
+    assert doomed.process.wait(60) == -signal.SIGKILL
+    assert path.with_name("ctxguard.db-wal").stat().st_size > 100_000
+
+    proxy = guard(windows="*=10k")
+    caller.url = f"{proxy.url}/v1/responses"
+    assert caller.say("next").action == "pause"
+    assert (len(proxy.ledger()), store_warnings(proxy)) == (2, [])
