@@ -1,0 +1,239 @@
+"""What the guard costs: proxies side by side on loopback, in alternating rounds. Linux only."""
+
+import argparse
+import itertools
+import json
+import os
+import platform
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+from mitmproxy.version import VERSION
+
+from lab import workload
+from lab.litellm_proxy import litellm_proxy
+from rig import ROOT
+from rig.backend import Backend
+from rig.caller import PATHS, Caller
+from rig.formats import Step
+from rig.proxy import Proxy, cpu_seconds, memory_mib
+
+KB, MB = 1000, 1000_000
+SIZES = {"100 KB": (100 * KB, 60, 1.15), "1 MB": (MB, 20, 1.3), "10 MB": (10 * MB, 3, 1.6)}
+"""Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
+PER_EVENT_TARGET = 1.1
+TRANSPORTS = {
+    "Responses": "responses",
+    "Messages": "messages",
+    "Chat": "chat",
+    "WebSocket": "responses",
+}
+
+Requests = list[tuple[dict[str, str], bytes]]
+
+
+@dataclass
+class Cost:
+    cpu_ms: float = 0
+    first_byte_ms: list[float] = field(default_factory=list)
+
+
+class Bench:
+    def __init__(self, backend: Backend, proxies: dict[str, Any], rounds: int) -> None:
+        self._backend, self._proxies, self._rounds = backend, proxies, rounds
+        self._http = httpx.Client(trust_env=False, timeout=120)
+
+    def measure(
+        self,
+        transport: str,
+        requests: Iterator[tuple[dict[str, str], bytes]],
+        per_round: int,
+        *,
+        events: int = 300,
+        pace: float = 0,
+        names: tuple[str, ...] = ("bare", "guard"),
+    ) -> dict[str, Cost]:
+        """CPU is read around all the rounds, so that the store's later writes count too."""
+        self._backend.model = lambda call: Step("word " * events, deltas=events)
+        self._backend.pace = pace
+        warm_up = [next(requests)]
+        for name in names:
+            self._send(name, transport, warm_up)
+        time.sleep(0.6)
+        costs = {name: Cost(-1000 * cpu_seconds(self._proxies[name])) for name in names}
+        for round in range(self._rounds):
+            batch = list(itertools.islice(requests, per_round))
+            for name in names[:: -1 if round % 2 else 1]:
+                costs[name].first_byte_ms += self._send(name, transport, batch)
+        time.sleep(0.6)
+        for name, cost in costs.items():
+            cost.cpu_ms = (cost.cpu_ms + 1000 * cpu_seconds(self._proxies[name])) / len(
+                cost.first_byte_ms
+            )
+        return costs
+
+    def _send(self, name: str, transport: str, batch: Requests) -> list[float]:
+        url, waits = self._proxies[name].url, []
+        caller = Caller(url, websocket=True) if transport == "WebSocket" else None
+        for headers, body in batch:
+            start = time.perf_counter()
+            if caller:
+                caller.socket.send(body, text=True)
+                caller.socket.recv()
+                waits.append(time.perf_counter() - start)
+                assert caller.listen().response["status"] == "completed"
+                continue
+            path = url + PATHS[TRANSPORTS[transport]]
+            with self._http.stream("POST", path, content=body, headers=headers) as reply:
+                chunks = reply.raise_for_status().iter_raw()
+                next(chunks)
+                waits.append(time.perf_counter() - start)
+                sum(map(len, chunks))
+            assert name != "guard" or reply.headers["x-ctxguard-level"] == "ok"
+        if caller:
+            caller.socket.close()
+        return [1000 * wait for wait in waits]
+
+
+def conversations(transport: str, size: int) -> Iterator[tuple[dict[str, str], bytes]]:
+    extra = {"type": "response.create"} if transport == "WebSocket" else {}
+    return workload.growing(TRANSPORTS[transport], size, **extra)
+
+
+def table(*headings: str) -> None:
+    print(f"\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def against(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}x | {target}x{'' if ratio <= target else ' **missed**'}"
+
+
+def added_wait(costs: dict[str, Cost], name: str = "guard") -> str:
+    bare, other = (
+        statistics.quantiles(costs[n].first_byte_ms, n=100, method="inclusive")
+        for n in ("bare", name)
+    )
+    return f"{other[49] - bare[49]:+.1f} / {other[98] - bare[98]:+.1f}"
+
+
+def requests(bench: Bench) -> None:
+    table("Request", "Bare, ms", "Guard, ms", "CPU", "Target", "First byte, ms: median / p99")
+    for (label, (size, per_round, target)), transport in itertools.product(
+        SIZES.items(), TRANSPORTS
+    ):
+        costs = bench.measure(transport, conversations(transport, size), per_round)
+        bare, guard = costs["bare"].cpu_ms, costs["guard"].cpu_ms
+        row(
+            f"{label}, {transport}",
+            f"{bare:.1f}",
+            f"{guard:.1f}",
+            against(guard / bare, target),
+            added_wait(costs),
+        )
+
+
+def events(bench: Bench) -> None:
+    table("Streamed event", "Bare, µs", "Guard, µs", "CPU", "Target")
+    paces = {"in a burst": (5000, 3, 0), "1 ms apart": (1000, 1, 0.001)}
+    for (label, (count, per_round, pace)), transport in itertools.product(
+        paces.items(), TRANSPORTS
+    ):
+        costs = bench.measure(
+            transport, conversations(transport, 0), per_round, events=count, pace=pace
+        )
+        bare, guard = (1000 * costs[name].cpu_ms / count for name in ("bare", "guard"))
+        row(
+            f"{transport}, {label}",
+            f"{bare:.0f}",
+            f"{guard:.0f}",
+            against(guard / bare, PER_EVENT_TARGET),
+        )
+
+
+def scaling(bench: Bench) -> None:
+    def threads(count: int) -> Iterator[tuple[dict[str, str], bytes]]:
+        callers = [Caller("") for _ in range(count)]
+        return itertools.cycle(
+            [(c.headers, json.dumps(c.body(input="hi")).encode()) for c in callers]
+        )
+
+    def guard_ms(requests: Any, per_round: int, events: int) -> float:
+        return bench.measure("Responses", requests, per_round, events=events, names=("guard",))[
+            "guard"
+        ].cpu_ms
+
+    pairs = {
+        "Request: 1 MB, 10 MB": [
+            guard_ms(conversations("Responses", n * MB), 3, 1) for n in (1, 10)
+        ],
+        "Stream: 300, 3,000 events": [
+            guard_ms(conversations("Responses", 0), 9, n) for n in (300, 3000)
+        ],
+        "Threads: 200, 2,000, one request each": [
+            n * guard_ms(threads(n), 400, 1) for n in (200, 2000)
+        ],
+    }
+    table("Ten times the work", "Guard CPU, ms", "Ten times, ms", "Growth")
+    for label, (usual, tenfold) in pairs.items():
+        row(label, f"{usual:,.1f}", f"{tenfold:,.1f}", f"{tenfold / usual:.1f}x")
+
+
+def litellm(bench: Bench) -> None:
+    costs = bench.measure("Chat", conversations("Chat", MB), 10, names=("bare", "guard", "LiteLLM"))
+    guard, other = costs["guard"].cpu_ms, costs["LiteLLM"].cpu_ms
+    table("Request", "LiteLLM, ms", "Guard, ms", "CPU", "Target", "LiteLLM's first byte, ms")
+    row(
+        "1 MB, Chat",
+        f"{other:.1f}",
+        f"{guard:.1f}",
+        against(guard / other, 0.25),
+        added_wait(costs, "LiteLLM"),
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (requests, events, scaling)}
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--only", choices=parts, help="one table instead of all")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--litellm", action="store_true", help="also install and measure LiteLLM")
+    arguments = parser.parse_args()
+    print(f"mitmproxy {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores")
+
+    with ExitStack() as stack:
+        start = stack.enter_context
+        folder, backend = Path(start(TemporaryDirectory())), start(Backend(counts=False))
+        proxies = {
+            "bare": start(
+                Proxy(folder / "bare", backend.url, scripts=[ROOT / "tests/rig/stream_only.py"])
+            ),
+            "guard": start(Proxy(folder / "guard", backend.url, windows="*=100M")),
+        }
+        if arguments.litellm:
+            proxies["LiteLLM"] = start(litellm_proxy(folder, backend.url))
+        time.sleep(1)
+        idle = {name: memory_mib(proxy) for name, proxy in proxies.items()}
+
+        bench = Bench(backend, proxies, arguments.rounds)
+        for part in [parts[arguments.only]] if arguments.only else parts.values():
+            part(bench)
+        if arguments.litellm:
+            litellm(bench)
+        table("Memory", "Idle, MiB", "Peak, MiB")
+        for name, proxy in proxies.items():
+            row(name, f"{idle[name]:.0f}", f"{memory_mib(proxy, peak=True):.0f}")
+
+
+if __name__ == "__main__":
+    main()

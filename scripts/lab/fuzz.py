@@ -1,0 +1,113 @@
+"""Coverage-guided fuzzing of the SSE tokenizer, and of the request, reply and error readers.
+
+Arguments go to libFuzzer. The guard catches every exception, so a crash here is a broken property.
+"""
+
+import json
+import logging
+import sys
+from contextlib import suppress
+
+import atheris
+
+from rig import ROOT
+
+with atheris.instrument_imports(include=["context_guard"]):
+    from context_guard.apis import APIS, sse, wire
+    from context_guard.apis.base import Head
+    from context_guard.apis.catalog import read_catalog
+    from context_guard.apis.errors import read_error
+    from context_guard.core.model import Overflow
+    from context_guard.exchange.exchange import Exchange
+    from context_guard.exchange.runtime import Runtime
+    from context_guard.exchange.stream import EventRelay
+    from context_guard.settings.model import Settings
+
+WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError
+"""What a reader may raise at JSON of the wrong shape. Anything else is a bug of ours."""
+
+IMAGE = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB"
+PARTS = [
+    {"type": "text", "text": "a"},
+    {"type": "input_image", "image_url": IMAGE},
+    {"type": "image_url", "image_url": {"url": "/9j/wAARCAABAAE="}},
+    {"type": "tool_result", "content": [{"type": "image", "source": {"data": "R0lGODlhAQABAA=="}}]},
+    {"type": "thinking", "thinking": "b", "signature": "c"},
+]
+ITEMS = [
+    {"role": "user", "content": PARTS},
+    {"role": "assistant", "content": "d", "tool_calls": [{"function": {"arguments": "{}"}}]},
+    {"type": "reasoning", "role": "x", "content": [], "encrypted_content": "e"},
+]
+USAGE = {"input_tokens": 5, "prompt_tokens": 5, "output_tokens_details": {"reasoning_tokens": 2}}
+SEEDS = [
+    {"model": "gpt-5", "input": ITEMS, "messages": ITEMS, "tools": [{}], "metadata": {}},
+    {"input": "a", "client_metadata": {"x-codex-turn-metadata": '{"thread_id":"t"}'}},
+    {"type": "response.completed", "response": {"id": "r", "output": ITEMS, "usage": USAGE}},
+    {"type": "message_start", "message": {"usage": USAGE}},
+    {"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}], "usage": USAGE},
+    {"type": "error", "error": {"message": "maximum context length is 8,192 (9 in the completion"}},
+    {"data": [{"id": "m", "max_model_len": 4096, "meta": {"n_ctx": 512}}]},
+]
+
+
+def head(api_index: int) -> Head:
+    return Head("host", next(iter(APIS[api_index].routes)), {})
+
+
+def tokenizer(data: bytes, cut: int) -> None:
+    def payloads(chunks: list[bytes]) -> list[bytes]:
+        tokenizer = sse.Tokenizer()
+        events = [event for chunk in chunks for event in sse.split(tokenizer.feed(chunk))]
+        assert b"".join(events) + tokenizer.flush() == data
+        return [payload for event in events if (payload := sse.data(event))]
+
+    assert payloads([data]) == payloads([data[:cut], data[cut:]])
+
+
+def request(data: bytes, api_index: int) -> None:
+    runtime = Runtime(Settings())
+    try:
+        exchange = Exchange(runtime, APIS[api_index], head(api_index), wire.parse_object(data))
+    except WRONG_SHAPE:
+        assert not runtime.guard.threads, "an unread request touched a thread"
+        return
+    entry = exchange.entry
+    assert 0 <= entry.tokens < 2**63 and (entry.thread + entry.model).isprintable()
+
+
+def reply(data: bytes, api_index: int, cut: int) -> None:
+    body = {"model": "m", "stream": True, "input": "a", "messages": [ITEMS[1]]}
+    exchange = Exchange(Runtime(Settings()), APIS[api_index], head(api_index), body)
+    relay = EventRelay(exchange)
+    sent = b"".join(relay.feed(chunk) for chunk in (data[:cut], data[cut:]) if chunk) + relay.end()
+    assert exchange.done and (sent == data or exchange.entry.outcome == "overflow")
+    assert 0 <= exchange.entry.tokens_after < 2**63
+
+
+def one_input(raw: bytes) -> None:
+    api_index, cut, data = sum(raw[:1]) % len(APIS), sum(raw[1:2]), raw[2:]
+    tokenizer(data, cut)
+    request(data, api_index)
+    reply(b"data: %b\n\n" % data if cut % 2 else data, api_index, cut)
+    with suppress(wire.Unreadable):
+        body = wire.parse(data)
+        error = read_error(body)
+        assert not isinstance(error, Overflow) or error.limit is None or error.limit > 0
+        assert all(0 < window <= ceiling for window, ceiling in read_catalog(body).values())
+
+
+def main() -> None:
+    logging.disable()
+    corpus = ROOT / ".cache" / "fuzz"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for n, seed in enumerate(SEEDS * len(APIS)):
+        (corpus / f"seed-{n}").write_bytes(bytes([n, 7]) + json.dumps(seed).encode())
+    (corpus / "stream").write_bytes(b"\0\2event: a\r\ndata: 1\r\n\r\n\xef\xbb\xbfdata: [DONE]\r\r")
+    limits = ["-max_total_time=120", "-timeout=5", f"-artifact_prefix={corpus.parent}/"]
+    atheris.Setup([sys.argv[0], *limits, *sys.argv[1:], str(corpus)], one_input)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Agent conversations for the benchmark and the soak: source code read step by step."""
+
+import base64
+import json
+import random
+import sysconfig
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rig.caller import Caller, user
+
+CLIENTS = {"responses": "codex", "messages": "claude", "chat": "opencode"}
+
+_STDLIB = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+_SOURCE = "".join(path.read_text("utf-8", "replace") for path in _STDLIB)
+_rng = random.Random(0)
+
+
+def step(api: str) -> list[dict[str, Any]]:
+    """Reasoning, a call and its output: 4 KB on average, and never the same twice."""
+    id, start = uuid.uuid4().hex, _rng.randrange(len(_SOURCE) - 5000)
+    output = _SOURCE[start : start + _rng.randrange(200, 4500)]
+    sealed = base64.b64encode(_rng.randbytes(1000)).decode()
+    arguments = {"cmd": f"sed -n {start},+80p module.py"}
+    call = {"name": "read", "arguments": json.dumps(arguments)}
+    if api == "responses":
+        return [
+            {"type": "reasoning", "id": f"rs_{id}", "summary": [], "encrypted_content": sealed},
+            {"type": "function_call", "call_id": id, **call},
+            {"type": "function_call_output", "call_id": id, "output": output},
+        ]
+    if api == "messages":
+        thinking = {"type": "thinking", "thinking": "", "signature": sealed}
+        use = {"type": "tool_use", "id": id, "name": "read", "input": arguments}
+        result = {"type": "tool_result", "tool_use_id": id, "content": output}
+        return [{"role": "assistant", "content": [thinking, use]}, user([result])]
+    calls = [{"id": id, "type": "function", "function": call}]
+    thought = _SOURCE[start + 100 : start + 1400]
+    return [
+        {"role": "assistant", "content": None, "reasoning_content": thought, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": id, "content": output},
+    ]
+
+
+def growing(api: str, size: int, **extra: Any) -> Iterator[tuple[dict[str, str], bytes]]:
+    """Headers and bodies. Each conversation grows by ten steps, centred on `size` bytes."""
+    start, length = [user("Fix the failing test.")], 0
+    while length < size - 20_000:
+        start += (added := step(api))
+        length += len(json.dumps(added))
+    while True:
+        caller = Caller("", CLIENTS[api], api)
+        caller.history = list(start)
+        for _ in range(10):
+            caller.history += step(api) if size > 20_000 else [user(uuid.uuid4().hex)]
+            headers = caller.headers | {"content-type": "application/json"}
+            yield headers, json.dumps(caller.body(**extra)).encode()
