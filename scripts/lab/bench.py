@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import platform
+import ssl
 import statistics
 import time
 from collections.abc import Iterator
@@ -19,15 +20,16 @@ from mitmproxy.version import VERSION
 
 from lab import workload
 from lab.litellm_proxy import litellm_proxy
-from rig import ROOT
+from rig import ROOT, tls
 from rig.backend import Backend
 from rig.caller import PATHS, Caller
 from rig.formats import Step
 from rig.proxy import Proxy, cpu_seconds, memory_mib
 
 KB, MB = 1000, 1000_000
-SIZES = {"100 KB": (100 * KB, 60, 1.15), "1 MB": (MB, 20, 1.3), "10 MB": (10 * MB, 3, 1.6)}
+SIZES = {"100 KB": (100 * KB, 15, 1.15), "1 MB": (MB, 5, 1.3), "10 MB": (10 * MB, 2, 1.6)}
 """Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
+_STORE_LAG = 1.1
 PER_EVENT_TARGET = 1.1
 TRANSPORTS = {
     "Responses": "responses",
@@ -48,7 +50,8 @@ class Cost:
 class Bench:
     def __init__(self, backend: Backend, proxies: dict[str, Any], rounds: int) -> None:
         self._backend, self._proxies, self._rounds = backend, proxies, rounds
-        self._http = httpx.Client(trust_env=False, timeout=120)
+        self._tls = ssl.create_default_context(cafile=proxies["guard"].ca)
+        self._http = httpx.Client(trust_env=False, timeout=120, verify=self._tls)
 
     def measure(
         self,
@@ -66,13 +69,13 @@ class Bench:
         warm_up = [next(requests)]
         for name in names:
             self._send(name, transport, warm_up)
-        time.sleep(0.6)
+        time.sleep(_STORE_LAG)
         costs = {name: Cost(-1000 * cpu_seconds(self._proxies[name])) for name in names}
         for round in range(self._rounds):
             batch = list(itertools.islice(requests, per_round))
             for name in names[:: -1 if round % 2 else 1]:
                 costs[name].first_byte_ms += self._send(name, transport, batch)
-        time.sleep(0.6)
+        time.sleep(_STORE_LAG)
         for name, cost in costs.items():
             cost.cpu_ms = (cost.cpu_ms + 1000 * cpu_seconds(self._proxies[name])) / len(
                 cost.first_byte_ms
@@ -81,7 +84,9 @@ class Bench:
 
     def _send(self, name: str, transport: str, batch: Requests) -> list[float]:
         url, waits = self._proxies[name].url, []
-        caller = Caller(url, websocket=True) if transport == "WebSocket" else None
+        secure = self._tls if self._backend.tls and name != "LiteLLM" else None
+        url = url.replace("http", "https") if secure else url
+        caller = Caller(url, websocket=True, tls=secure) if transport == "WebSocket" else None
         for headers, body in batch:
             start = time.perf_counter()
             if caller:
@@ -145,7 +150,7 @@ def requests(bench: Bench) -> None:
 
 def events(bench: Bench) -> None:
     table("Streamed event", "Bare, µs", "Guard, µs", "CPU", "Target")
-    paces = {"in a burst": (5000, 3, 0), "1 ms apart": (1000, 1, 0.001)}
+    paces = {"in a burst": (3000, 1, 0), "1 ms apart": (300, 1, 0.001)}
     for (label, (count, per_round, pace)), transport in itertools.product(
         paces.items(), TRANSPORTS
     ):
@@ -181,7 +186,7 @@ def scaling(bench: Bench) -> None:
             guard_ms(conversations("Responses", 0), 9, n) for n in (300, 3000)
         ],
         "Threads: 200, 2,000, one request each": [
-            n * guard_ms(threads(n), 400, 1) for n in (200, 2000)
+            n * guard_ms(threads(n), 200, 1) for n in (200, 2000)
         ],
     }
     table("Ten times the work", "Guard CPU, ms", "Ten times, ms", "Growth")
@@ -190,7 +195,7 @@ def scaling(bench: Bench) -> None:
 
 
 def litellm(bench: Bench) -> None:
-    costs = bench.measure("Chat", conversations("Chat", MB), 10, names=("bare", "guard", "LiteLLM"))
+    costs = bench.measure("Chat", conversations("Chat", MB), 3, names=("bare", "guard", "LiteLLM"))
     guard, other = costs["guard"].cpu_ms, costs["LiteLLM"].cpu_ms
     table("Request", "LiteLLM, ms", "Guard, ms", "CPU", "Target", "LiteLLM's first byte, ms")
     row(
@@ -206,22 +211,26 @@ def main() -> None:
     parts = {part.__name__: part for part in (requests, events, scaling)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, help="one table instead of all")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--litellm", action="store_true", help="also install and measure LiteLLM")
+    parser.add_argument("--plain", action="store_true", help="without TLS, as to a local model")
     arguments = parser.parse_args()
     print(f"mitmproxy {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores")
 
     with ExitStack() as stack:
         start = stack.enter_context
-        folder, backend = Path(start(TemporaryDirectory())), start(Backend(counts=False))
+        folder = Path(start(TemporaryDirectory()))
+        context, ca = tls.server_context(folder)
+        backend = start(Backend(counts=False, tls=None if arguments.plain else context))
+        upstream = backend.url, "--set", f"ssl_verify_upstream_trusted_ca={ca}"
+        streams_only = [ROOT / "tests/rig/stream_only.py"]
+        # One folder, and so one CA: a client cannot tell apart two that have the same name.
         proxies = {
-            "bare": start(
-                Proxy(folder / "bare", backend.url, scripts=[ROOT / "tests/rig/stream_only.py"])
-            ),
-            "guard": start(Proxy(folder / "guard", backend.url, windows="*=100M")),
+            "bare": start(Proxy(folder, *upstream, scripts=streams_only)),
+            "guard": start(Proxy(folder, *upstream, windows="*=100M")),
         }
         if arguments.litellm:
-            proxies["LiteLLM"] = start(litellm_proxy(folder, backend.url))
+            proxies["LiteLLM"] = start(litellm_proxy(folder, backend.url, ca))
         time.sleep(1)
         idle = {name: memory_mib(proxy) for name, proxy in proxies.items()}
 

@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis.base import Head
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
+    from context_guard.apis.resend import Resend
     from context_guard.core.model import Overflow
     from context_guard.exchange.exchange import Exchange
     from context_guard.exchange.runtime import Runtime
@@ -68,7 +69,9 @@ def tokenizer(data: bytes, cut: int) -> None:
 def request(data: bytes, api_index: int) -> None:
     runtime = Runtime(Settings())
     try:
-        exchange = Exchange(runtime, APIS[api_index], head(api_index), wire.parse_object(data))
+        exchange = Exchange(
+            runtime, APIS[api_index], head(api_index), Resend(APIS[api_index], data)
+        )
     except WRONG_SHAPE:
         assert not runtime.guard.threads, "an unread request touched a thread"
         return
@@ -78,9 +81,11 @@ def request(data: bytes, api_index: int) -> None:
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
     body = {"model": "m", "stream": True, "input": "a", "messages": [ITEMS[1]]}
-    exchange = Exchange(Runtime(Settings()), APIS[api_index], head(api_index), body)
+    resend = Resend(APIS[api_index], json.dumps(body).encode())
+    exchange = Exchange(Runtime(Settings()), APIS[api_index], head(api_index), resend)
     relay = EventRelay(exchange)
-    sent = b"".join(relay.feed(chunk) for chunk in (data[:cut], data[cut:]) if chunk) + relay.end()
+    chunks = [*filter(None, (data[:cut], data[cut:])), b""]
+    sent = b"".join(relay.feed(chunk) or b"" for chunk in chunks)
     assert exchange.done and (sent == data or exchange.entry.outcome == "overflow")
     assert 0 <= exchange.entry.tokens_after < 2**63
 

@@ -27,7 +27,7 @@ _OFFLINE = {
 
 
 @contextmanager
-def litellm_proxy(folder: Path, upstream: str) -> Iterator[SimpleNamespace]:
+def litellm_proxy(folder: Path, upstream: str, ca: Path) -> Iterator[SimpleNamespace]:
     if not (_VENV / "bin/litellm").exists():
         subprocess.run([sys.executable, "-m", "venv", _VENV], check=True)
         subprocess.run(
@@ -55,7 +55,7 @@ def litellm_proxy(folder: Path, upstream: str) -> Iterator[SimpleNamespace]:
             return get(f"{url}/health/liveliness").is_success
         return False
 
-    environment = bare_environment(folder, **_OFFLINE)
+    environment = bare_environment(folder, SSL_CERT_FILE=str(ca), **_OFFLINE)
     with subprocess.Popen(
         command, env=environment, cwd=folder, stdout=subprocess.DEVNULL
     ) as process:

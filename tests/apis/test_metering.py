@@ -6,6 +6,7 @@ import pytest
 
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
+from context_guard.apis.resend import Resend
 from context_guard.exchange.exchange import Exchange
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
@@ -19,11 +20,12 @@ CLAUDES_ORDER = "CRITICAL: Respond with TEXT ONLY; create a detailed summary of 
 PDF = "JVBERi0xLjQK" * 50_000
 
 
-def ask(api, body, runtime=None, path=None, **headers):
+def ask(api, body, path=None, **headers):
     path = path or PATHS[api]
     key = "input" if api == "responses" else "messages"
     body = {"model": "m", key: [user("hi")]} | body
-    return Exchange(runtime or Runtime(Settings()), api_for(path), Head("h", path, headers), body)
+    resend = Resend(api_for(path), json.dumps(body).encode())
+    return Exchange(Runtime(Settings()), api_for(path), Head("h", path, headers), resend)
 
 
 def anchor_after(api, reply):

@@ -150,7 +150,7 @@ def test_exit_codes(ctxguard, arguments, code, said):
 
 @pytest.mark.parametrize("name", ["TERM", "INT", "HUP"])
 def test_signals_reach_the_child_and_nothing_is_left(command, tmp_path, name):
-    script = f"trap 'exit 42' {name}; echo $SSL_CERT_FILE; while :; do sleep 0.05; done"
+    script = f"trap 'exit 42' {name}; echo $SSL_CERT_FILE; for i in $(seq 400); do sleep 0.05; done"
     options = {
         "env": bare_environment(tmp_path),
         "stdout": subprocess.PIPE,

@@ -11,7 +11,7 @@ class Conversations(RuleBasedStateMachine):
     @initialize(
         mode=st.sampled_from(["auto", "pause", "compact", "warn"]),
         repeat=st.sampled_from([0, 1, 10]),
-        abilities=st.builds(Abilities, st.booleans(), st.booleans(), st.booleans()),
+        abilities=st.tuples(*[st.booleans()] * 3).map(Abilities._make),
         warm=st.booleans(),
     )
     def begin(self, mode, repeat, abilities, warm):

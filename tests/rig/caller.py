@@ -70,7 +70,10 @@ class Heard:
 class Caller:
     """One conversation. Over WebSocket it sends deltas on a chain, as Codex does."""
 
-    def __init__(self, url, client="codex", api="responses", *, model="gpt-5.5", websocket=False):
+    def __init__(
+        self, url, client="codex", api="responses", *, model="gpt-5.5", websocket=False, tls=None
+    ):
+        self.tls = tls
         self.url, self.client, self.api, self.model = url + PATHS[api], client, api, model
         self.thread, self.history, self.metadata = str(uuid.uuid4()), [], {}
         name = {"claude": "x-claude-code-session-id", "opencode": "x-opencode-session-id"}
@@ -87,7 +90,8 @@ class Caller:
             compression=None,
             max_size=None,
             proxy=None,
-        )
+            ssl=self.tls,
+        ).__enter__()
 
     def say(self, text, **extra):
         return self.send([user(text)], **extra)

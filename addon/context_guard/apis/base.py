@@ -1,7 +1,8 @@
 """What each wire format provides."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 from uuid import uuid4
@@ -19,8 +20,7 @@ class Head(NamedTuple):
     """Names are in lower case."""
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(NamedTuple):
     """A request's content, and the few passages that tell what a client means by it."""
 
     content: Content
@@ -85,13 +85,18 @@ Outcome = Reply | Overflow | Failure
 class Reader(ABC):
     """Follows one reply."""
 
-    markers: ClassVar[tuple[bytes, ...]]
-    """Every event is skimmed, but only those that hold one of these are parsed."""
+    notable: ClassVar[re.Pattern[bytes]]
+    """Only events in which this is found are parsed."""
 
     opened = False
     """The event that opens the reply has passed."""
     id = ""
     """The id that it gave the reply, where the events after it have to repeat that."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.transcript = bytearray()
+        """The event stream so far, which the transport keeps up to date."""
 
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:
@@ -101,18 +106,23 @@ class Reader(ABC):
     def whole(self, body: Json) -> Outcome:
         """The outcome of a reply that was not streamed."""
 
-    def skim(self, events: bytes) -> None:  # noqa: B027
-        """See events before any of them is parsed."""
-
     def end(self) -> Outcome | None:
         """The outcome, for a format whose streams end without a JSON event to say so."""
         return None
 
-    def notable(self, data: bytes) -> bool:
-        for marker in self.markers:  # noqa: SIM110 - runs on every event, where any() is slower
-            if marker in data:
-                return True
-        return False
+
+class History(NamedTuple):
+    """How to find the items of a conversation in a request's bytes, without parsing them."""
+
+    key: str
+    opening: re.Pattern[bytes]
+    boundary: re.Pattern[bytes]
+
+    @classmethod
+    def under(cls, key: str, item_start: str) -> "History":
+        """`item_start` matches how an item begins, and how nothing nested in one does."""
+        opening, boundary = rf'"{key}": ?\[', rf"\}}, ?\{{(?:{item_start})"
+        return cls(key, re.compile(opening.encode()), re.compile(boundary.encode()))
 
 
 class Frames(NamedTuple):
@@ -127,8 +137,8 @@ class Api(ABC):
     frames: ClassVar[Frames | None] = None
     routes: ClassVar[Mapping[str, Kind]]
     """Path endings, each with the kind of request it takes."""
-    reader: Callable[[str], Reader]
-    """Makes a reader for a reply from the named model."""
+    history: ClassVar[History]
+    reader: ClassVar[type[Reader]]
 
     @abstractmethod
     def read(self, head: Head, body: Json) -> Prompt: ...

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions API, which most other providers and local servers speak too."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,7 +8,7 @@ from typing import ClassVar
 from context_guard.apis import base, sse, wire
 from context_guard.apis.base import Answer, Fail, Head, Outcome, Prompt, Rendered
 from context_guard.apis.errors import read_error
-from context_guard.apis.tally import ITEM_TOKENS, Deltas, Tally, tool_tokens
+from context_guard.apis.tally import ITEM_TOKENS, Tally, streamed_text, tool_tokens
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.model import Content, Kind, Reply, Usage
 
@@ -48,27 +49,28 @@ class MessageTally(Tally):
 
 class ChatReader(base.Reader):
     # With `include_usage` every chunk says `"usage":null`, so look for a key inside it instead.
-    markers = b'"prompt_tokens"', b'"error"', sse.DONE
+    notable = re.compile(rb'"(?:prompt_tokens|error)"')
 
     def __init__(self, model: str) -> None:
+        super().__init__(model)
         self._usage: Json = {}
-        self._deltas = Deltas()
-
-    def skim(self, events: bytes) -> None:
-        self._deltas.add(events)
 
     def event(self, event: Json) -> Outcome | None:
         if event.get("error"):
             return read_error(event)
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
-        return None
+        # Some servers report usage with every chunk; only that of the last one is final.
+        last = all(choice.get("finish_reason") for choice in wire.array(event, "choices"))
+        return self._reply() if last and self._usage.get("prompt_tokens") else None
 
     def end(self) -> Outcome | None:
-        if not (self._deltas.holds(sse.DONE) or self._deltas.text(b"finish_reason")):
-            return None
+        finished = sse.DONE in self.transcript or streamed_text(self.transcript, "finish_reason")
+        return self._reply() if finished else None
+
+    def _reply(self) -> Outcome:
         message = {
-            "content": self._deltas.text(b"content|arguments"),
-            "executed_tools": self._deltas.holds(b'"executed_tools"'),
+            "content": streamed_text(self.transcript, "content", "arguments"),
+            "executed_tools": b'"executed_tools"' in self.transcript,
         }
         return self.whole({"usage": self._usage, "choices": [{"message": message}]})
 
@@ -91,6 +93,7 @@ class ChatReader(base.Reader):
 
 class Chat(base.Api):
     routes: ClassVar = {"/chat/completions": Kind.TURN}
+    history = base.History.under("messages", '"role"')
     reader = ChatReader
 
     def read(self, head: Head, body: Json) -> Prompt:

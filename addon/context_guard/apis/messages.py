@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from context_guard.apis import base, wire
 from context_guard.apis.base import Answer, Fail, Head, Outcome, Prompt, Rendered
 from context_guard.apis.errors import read_error
-from context_guard.apis.tally import ITEM_TOKENS, Deltas, Tally, json_tokens, tool_tokens
+from context_guard.apis.tally import ITEM_TOKENS, Tally, json_tokens, streamed_text, tool_tokens
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.model import Content, Kind, Reply, Usage
 from context_guard.core.text import text_tokens
@@ -24,6 +24,8 @@ _INPUT_KEYS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_t
 
 
 class BlockTally(Tally):
+    starts_over = False
+
     def add(self, messages: list[Json]) -> "BlockTally":
         for message in messages:
             tokens = ITEM_TOKENS + self.content(message["content"])
@@ -51,6 +53,7 @@ class BlockTally(Tally):
         elif kind == "compaction":
             # The server ignores everything before its own summary.
             self.messages = self.tool_output = self.reasoning = self.images = 0
+            self.starts_over = True
             return self.content(part.get("content"))
         elif kind.endswith("tool_result"):
             self.tool_output += self.unknown(part)
@@ -60,16 +63,12 @@ class BlockTally(Tally):
 
 
 class MessagesReader(base.Reader):
-    markers = b'"message_', b"content_block_start", b'"error"'
+    notable = re.compile(rb'"(?:message_|content_block"|error")')
 
     def __init__(self, model: str) -> None:
-        self._model = model
+        super().__init__(model)
         self._usage: Json = {}
         self._blocks: list[Json] = []
-        self._deltas = Deltas()
-
-    def skim(self, events: bytes) -> None:
-        self._deltas.add(events)
 
     def event(self, event: Json) -> Outcome | None:
         kind = event.get("type")
@@ -80,10 +79,7 @@ class MessagesReader(base.Reader):
         elif kind == "message_delta":
             self._usage |= {key: n for key, n in (event.get("usage") or {}).items() if n}
         elif kind == "message_stop":
-            thought = {key: self._deltas.text(key.encode()) for key in ("thinking", "signature")}
-            said = self._deltas.text(b"text|partial_json")
-            streamed = [{"type": "thinking", **thought}, {"type": "text", "text": said}]
-            return self.whole({"usage": self._usage, "content": self._blocks + streamed})
+            return self.whole({"usage": self._usage, "content": self._blocks + self._deltas()})
         elif kind == "error":
             return read_error(event)
         return None
@@ -101,14 +97,27 @@ class MessagesReader(base.Reader):
             Usage(
                 sum(wire.count(last, key) for key in _INPUT_KEYS), wire.count(last, "output_tokens")
             ),
-            tally.makeup(_scale(self._model)),
+            tally.makeup(_scale(self.model)),
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted="compaction" in kinds,
         )
 
+    def _deltas(self) -> list[Json]:
+        """What streamed into the blocks, which all began empty."""
+        kinds = {block["type"] for block in self._blocks}
+        keys = ["text", "partial_json"] if kinds - {"text", "thinking"} else ["text"]
+        deltas = [{"type": "text", "text": streamed_text(self.transcript, *keys)}]
+        if "thinking" in kinds:
+            thought = {
+                key: streamed_text(self.transcript, key) for key in ("thinking", "signature")
+            }
+            deltas.append({"type": "thinking", **thought})
+        return deltas
+
 
 class Messages(base.Api):
     routes: ClassVar = {"/v1/messages": Kind.TURN, "/v1/messages/count_tokens": Kind.SIDE}
+    history = base.History.under("messages", '"role"')
     reader = MessagesReader
 
     def read(self, head: Head, body: Json) -> Prompt:
@@ -126,6 +135,7 @@ class Messages(base.Api):
             preamble=_TOOL_PROMPT_TOKENS if tools else 0,
             newest_message=BlockTally().add([last]).makeup(_scale(model)).total if typed else 0,
             uncertain=tally.uncertain,
+            starts_over=tally.starts_over,
             long_context="context-1m" in head.headers.get("anthropic-beta", ""),
         )
         return Prompt(

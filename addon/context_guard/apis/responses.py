@@ -1,5 +1,6 @@
 """OpenAI's Responses API, over HTTP and WebSocket."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import ClassVar
@@ -30,9 +31,10 @@ _ITEM_ID = "ctxguard"
 
 
 class ResponsesReader(base.Reader):
-    markers = b'"response"', b"output_item.done", b'"error"'
+    notable = re.compile(rb'"(?:response(?:\.output_item\.done)?|error)"')
 
     def __init__(self, model: str) -> None:
+        super().__init__(model)
         self._items: list[Json] = []
 
     def event(self, event: Json) -> Outcome | None:
@@ -75,6 +77,7 @@ class Responses(base.Api):
         "/responses/input_tokens": Kind.SIDE,
     }
     frames = base.Frames("response.create", b'"response.created"', b'"response.failed"')
+    history = base.History.under("input", '"role"|"type": ?"(?:message"|reasoning"|[a-z_]+_call)')
     reader = ResponsesReader
 
     def read(self, head: Head, body: Json) -> Prompt:

@@ -15,13 +15,11 @@ class Tokenizer:
     """Holds back the one incomplete event. Bytes are searched once, however they arrive."""
 
     def __init__(self) -> None:
-        self._held = bytearray()
+        self.held = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
         """The events that `chunk` completes. If this raises, `chunk` is held."""
-        held = self._held
-        if not held and chunk.endswith(b"\n\n"):
-            return chunk
+        held = self.held
         start = max(len(held) - 1, 0)
         held += chunk
         blank = max(held.rfind(pair, start) for pair in _BLANK_LINES)
@@ -35,8 +33,9 @@ class Tokenizer:
         return events
 
     def flush(self) -> bytes:
-        held, self._held = self._held, bytearray()
-        return bytes(held)
+        rest = bytes(self.held)
+        self.held.clear()
+        return rest
 
 
 def split(events: bytes) -> list[bytes]:

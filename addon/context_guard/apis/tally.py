@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from context_guard.apis.wire import MOST_BYTES, Json
+from context_guard.apis.wire import Json
 from context_guard.core.media import ATTACHMENT_TOKENS, encrypted_tokens, image_tokens
 from context_guard.core.model import Makeup
 from context_guard.core.text import text_tokens
@@ -74,24 +75,13 @@ def tool_tokens(tools: list[Json]) -> int:
     return json_tokens([tool for tool in tools if not tool.get("defer_loading")])
 
 
-class Deltas:
-    """The events of a stream, kept unparsed so that their text can be sized once at the end."""
-
-    def __init__(self) -> None:
-        self._events = bytearray()
-
-    def add(self, events: bytes) -> None:
-        if len(self._events) < MOST_BYTES // 4:
-            self._events += events
-
-    def holds(self, marker: bytes) -> bool:
-        return marker in self._events
-
-    def text(self, keys: bytes) -> str:
-        """The string values of `keys`, a regular expression, joined."""
-        values = re.findall(rb'"(?:%b)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"' % keys, self._events)
-        escaped = b"".join(values)
-        try:
-            return str(from_json(b'"%b"' % escaped))
-        except ValueError:
-            return escaped.decode(errors="replace")
+def streamed_text(transcript: bytearray, *keys: str) -> str:
+    """The string values of `keys` in a stream, joined. Far cheaper than parsing each event."""
+    names = [b'"%b":' % key.encode() for key in keys]
+    value = rb' ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
+    found = (re.findall(name + value, transcript) for name in names if name in transcript)
+    escaped = b"".join(chain.from_iterable(found))
+    try:
+        return str(from_json(b'"%b"' % escaped))
+    except ValueError:
+        return escaped.decode(errors="replace")

@@ -20,12 +20,16 @@ class Unreadable(ValueError):
     """Traffic that has to pass unread. The message is ours, never text from the traffic."""
 
 
-def parse(data: bytes) -> Any:
+def check_size(data: bytes) -> None:
     if len(data) > MOST_BYTES:
         raise Unreadable("it is over 64 MiB")
     # Parsed, an empty list takes twenty times the room that it does on the wire.
     if len(data) > MOST_BYTES // 4 and data.count(b"[") + data.count(b"{") > _MOST_CONTAINERS:
         raise Unreadable("it holds over a million arrays and objects")
+
+
+def parse(data: bytes) -> Any:
+    check_size(data)
     try:
         try:
             return from_json(data, cache_strings="keys")

@@ -1,7 +1,5 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
-from dataclasses import replace
-
 from context_guard.apis.base import Head, Prompt
 from context_guard.apis.wire import Json
 from context_guard.clients.base import Client
@@ -20,8 +18,8 @@ def identify(head: Head, body: Json, prompt: Prompt) -> tuple[Client, Request]:
     # Answering a compaction with text destroys the conversation, so every client's signs count
     # on every request: a gateway on the way may have removed the headers.
     if prompt.kind is not Kind.TURN:
-        origin = replace(origin, kind=prompt.kind)
+        origin = origin._replace(kind=prompt.kind)
     elif any(known.asks_for_summary(prompt) for known in CLIENTS):
-        origin = replace(origin, kind=Kind.COMPACTION)
+        origin = origin._replace(kind=Kind.COMPACTION)
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
     return client, Request(head.host, origin, prompt.content, profile=owner.name)

@@ -1,6 +1,5 @@
 """What the rules know of traffic: numbers and ids, whatever the client and the wire format."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from operator import add
 from typing import NamedTuple
@@ -33,8 +32,7 @@ class Makeup(NamedTuple):
 MAKEUP_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(NamedTuple):
     """What a request holds, as read by the module for its wire format."""
 
     model: str
@@ -50,10 +48,11 @@ class Content:
     judged_whole: bool = False
     """A full resend is judged by all it carries, even what usage so far has left out."""
     long_context: bool = False
+    starts_over: bool = False
+    """It holds a summary before which the backend ignores everything, and so does `items`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Abilities:
+class Abilities(NamedTuple):
     """What a client can be made to do."""
 
     compacts_on_cue: bool = False
@@ -63,8 +62,7 @@ class Abilities:
     """Its compactions may be fitted, and it sends a failed one again in full."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """Who sent a request and why, as read by the module for its client."""
 
     client: str
@@ -78,8 +76,7 @@ class Origin:
     abilities: Abilities = Abilities()
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     host: str
     origin: Origin
     content: Content
@@ -92,8 +89,7 @@ class Usage(NamedTuple):
     output: int
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     """A reply that the backend finished."""
 
     usage: Usage | None = None
@@ -110,8 +106,7 @@ class Reply:
         return self.usage if self.usage and self.usage.input and not self.several_passes else None
 
 
-@dataclass(frozen=True, slots=True)
-class Overflow:
+class Overflow(NamedTuple):
     """The backend refused a request as too long."""
 
     limit: int | None = None

@@ -12,6 +12,7 @@ from context_guard import clients
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Failure, Head, Outcome, Rendered
 from context_guard.apis.errors import OVERFLOW_STATUSES, read_error
+from context_guard.apis.resend import Resend
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core import notices
 from context_guard.core.model import Kind, Overflow, Reply, Usage
@@ -32,10 +33,10 @@ class Edit(NamedTuple):
 
 class Exchange:
     def __init__(
-        self, runtime: Runtime, api: Api, head: Head, body: Json, *, answerable: bool = True
+        self, runtime: Runtime, api: Api, head: Head, resend: Resend, *, answerable: bool = True
     ) -> None:
         """Raises if the request cannot be read, and then no thread has been touched."""
-        prompt = api.read(head, body)
+        prompt, body = resend.read(head), resend.body
         self._client, request = clients.identify(head, body, prompt)
         self._runtime, self._previous_reply = runtime, prompt.previous_reply
         self.api, self.reader = api, api.reader(request.content.model)
@@ -65,7 +66,7 @@ class Exchange:
             self.local_answer = self._render()
             self._close("held")
         elif verdict.fit:
-            self._fit(body, verdict.fit)
+            self._fit(resend.whole(), verdict.fit)
 
     def on_event(self, payload: bytes) -> Edit | None:
         try:

@@ -3,6 +3,8 @@
 from context_guard.apis import sse
 from context_guard.exchange.exchange import Exchange
 
+_MOST_TRANSCRIBED = 32 * 2**20
+
 
 class EventRelay:
     """Bytes in, bytes out, with at most one incomplete event held back. Never raises."""
@@ -10,46 +12,51 @@ class EventRelay:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._tokenizer = sse.Tokenizer()
+        self._notable = exchange.reader.notable.search
+        self._transcript = exchange.reader.transcript
         self._replaced = False
+        self._in_step = True
 
-    def feed(self, chunk: bytes) -> bytes:
-        exchange = self._exchange
+    @property
+    def transcript(self) -> bytes | None:
+        """What the backend sent, unless that was too much to keep."""
+        return bytes(self._transcript) if len(self._transcript) < _MOST_TRANSCRIBED else None
+
+    def feed(self, chunk: bytes) -> bytes | list[bytes]:
+        """As mitmproxy streams: an empty chunk is the end, so to pass nothing is to return []."""
+        if len(self._transcript) < _MOST_TRANSCRIBED:
+            self._transcript += chunk
+        # Nearly every chunk is one whole delta. This runs for each, so it makes no call of ours.
+        if self._in_step and chunk[-2:] == b"\n\n" and not self._notable(chunk):
+            return chunk
+        passed = self._relay(chunk)
+        self._in_step = not (self._tokenizer.held or self._replaced)
+        return passed or []
+
+    def _relay(self, chunk: bytes) -> bytes:
+        exchange, tokenizer = self._exchange, self._tokenizer
         if exchange.done:
-            return b"" if self._replaced else self._tokenizer.flush() + chunk
+            return b"" if self._replaced else tokenizer.flush() + chunk
         events = b""
         try:
-            events = self._tokenizer.feed(chunk)
-            return self._read(events)
+            # At the end, the last event may lack its blank line.
+            events = tokenizer.feed(chunk) if chunk else tokenizer.flush()
+            events = self._read(events)
         except Exception as error:
             exchange.give_up(error)
-            return events + self._tokenizer.flush()
-
-    def end(self) -> bytes:
-        """The stream ended cleanly, though perhaps without the blank line after its last event."""
-        rest = b"" if self._replaced else self._tokenizer.flush()
-        try:
-            rest = rest if self._exchange.done else self._read(rest)
-        except Exception as error:
-            self._exchange.give_up(error)
-        self._exchange.on_end()
-        return rest
+            return events + tokenizer.flush()
+        if not chunk:
+            exchange.on_end()
+        return events
 
     def _read(self, events: bytes) -> bytes:
-        exchange, reader = self._exchange, self._exchange.reader
-        reader.skim(events)
-        if not reader.notable(events):
-            return events
-        pieces = sse.split(events)
+        pieces = sse.split(events) if self._notable(events) else []
         for at, event in enumerate(pieces):
-            if exchange.done:
+            if self._exchange.done:
                 break
-            if not reader.notable(event):
-                continue
-            payload = sse.data(event)
-            if payload.strip() == sse.DONE:
-                exchange.on_end()
-            elif payload and (edit := exchange.on_event(payload)):
-                own = exchange.api.event_stream(edit.events)
+            payload = self._notable(event) and sse.data(event)
+            if payload and (edit := self._exchange.on_event(payload)):
+                own = self._exchange.api.event_stream(edit.events)
                 # A backend may report one failure twice, so a replacement also ends the stream.
                 self._replaced = edit.replaces
                 return b"".join([*pieces[:at], own, *([] if edit.replaces else pieces[at:])])
@@ -61,6 +68,6 @@ def read_reply(exchange: Exchange, status: int, body: bytes) -> None:
     if status == 200 and not body.lstrip().startswith(b"{"):
         relay = EventRelay(exchange)
         relay.feed(body)
-        relay.end()
+        relay.feed(b"")
     else:
         exchange.on_body(status, body)

@@ -33,5 +33,5 @@ class CatalogCall:
 
     def on_end(self, flow: http.HTTPFlow) -> None:
         if flow.response:
-            flow.response.raw_content = flow.response.raw_content or self._copy.content()
+            flow.response.raw_content = flow.response.raw_content or self._copy.transcript
         read_catalog(self._runtime, flow)

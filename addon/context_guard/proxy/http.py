@@ -1,12 +1,11 @@
 """The HTTP transport."""
 
-from collections.abc import Iterable
-
 from mitmproxy import http
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Rendered
 from context_guard.apis.errors import OVERFLOW_STATUSES
+from context_guard.apis.resend import Resend
 from context_guard.apis.wire import MOST_BYTES, Unreadable
 from context_guard.core.model import Kind
 from context_guard.core.policy import Action, Level
@@ -17,8 +16,6 @@ from context_guard.exchange.stream import EventRelay, read_reply
 from context_guard.proxy import bodies, flows
 
 ACTION_HEADER = "x-ctxguard-action"
-
-_MOST_SHOWN_BYTES = 8 * 2**20
 
 
 class Copy:
@@ -36,7 +33,8 @@ class Copy:
             self._chunks.clear()
         return chunk
 
-    def content(self) -> bytes | None:
+    @property
+    def transcript(self) -> bytes | None:
         return b"".join(self._chunks) if self._room >= 0 else None
 
 
@@ -64,10 +62,10 @@ class Call:
         if response.status_code in OVERFLOW_STATUSES:
             response.stream = False  # Only a reply that has not begun to leave can become a 200.
         elif exchange.streams and response.status_code == 200 and _is_open_stream(response):
-            self._copy, self._relay = Copy(_MOST_SHOWN_BYTES), EventRelay(exchange)
             if headers.pop("content-length", None) and response.is_http11:
                 headers["transfer-encoding"] = "chunked"  # The relay may change the length.
-            response.stream = self._relay_chunk
+            self._relay = EventRelay(exchange)
+            response.stream = self._relay.feed
         else:
             self._copy, exchange.answerable = Copy(), False
             response.stream = self._copy.add
@@ -75,8 +73,8 @@ class Call:
     def on_end(self, flow: http.HTTPFlow) -> None:
         """The reply is complete, or one side has hung up."""
         exchange, response = self._exchange, flow.response
-        if response and self._copy:
-            response.raw_content = self._copy.content()  # For mitmweb and saved flows.
+        if response and (kept := self._copy or self._relay):
+            response.raw_content = kept.transcript  # For mitmweb and saved flows.
         if response and not exchange.done and not self._relay:
             try:
                 self._read_whole(flow, response)
@@ -84,11 +82,6 @@ class Call:
                 exchange.give_up(error)
         exchange.on_end()
         flows.annotate(flow, exchange)
-
-    def _relay_chunk(self, chunk: bytes) -> bytes | Iterable[bytes]:
-        assert self._copy and self._relay
-        # An empty chunk marks the end, coming in and going out: to hold data back, return [].
-        return (self._relay.feed(self._copy.add(chunk)) if chunk else self._relay.end()) or []
 
     def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
         body = decoded(response)
@@ -108,7 +101,7 @@ class Call:
 
 
 def open_exchange(runtime: Runtime, api: Api, request: http.Request) -> Exchange:
-    return Exchange(runtime, api, flows.head_of(request), wire.parse_object(decoded(request)))
+    return Exchange(runtime, api, flows.head_of(request), Resend(api, decoded(request)))
 
 
 def decoded(message: http.Message) -> bytes:

@@ -1,5 +1,6 @@
 """Keeping the runtime, and its store, in line with the settings."""
 
+import gc
 import time
 
 from mitmproxy import ctx, exceptions
@@ -51,6 +52,7 @@ class Lifecycle:
             ctx.options.update(stream_large_bodies=str(MOST_BYTES))
         for problem in bypasses(ctx.options):
             self.runtime.warn_once(problem, problem)
+        gc.freeze()  # The collector would otherwise walk every imported module again and again.
         self._attach_store()
         if self.runtime.store:
             self.runtime.store.wait_until_loaded()

@@ -9,6 +9,7 @@ from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Frames
+from context_guard.apis.resend import Resend
 from context_guard.exchange.exchange import Edit, Exchange
 from context_guard.exchange.runtime import Runtime
 from context_guard.proxy import flows
@@ -23,18 +24,19 @@ class Conversation:
     """Pairs the replies on one socket with their requests. Each lane answers in order."""
 
     def __init__(self, api: Api, frames: Frames, flow: http.HTTPFlow) -> None:
-        self.notable = api.reader("").notable
+        self.notable = api.reader.notable.search
         self._api, self._frames = api, frames
         self._head = flows.head_of(flow.request)
         self._in_flight: deque[tuple[Any, Exchange]] = deque()
 
     def on_request(self, runtime: Runtime, frame: bytes) -> Exchange | None:
-        body = wire.parse_object(frame)
+        resend = Resend(self._api, frame)
+        body = resend.body
         if body.get("type") != self._frames.request or len(self._in_flight) >= _MOST_IN_FLIGHT:
             return None
         # A frame injected while another is half received would corrupt both.
         quiet = not self._in_flight and body.get(_LANE) is None
-        exchange = Exchange(runtime, self._api, self._head, body, answerable=quiet)
+        exchange = Exchange(runtime, self._api, self._head, resend, answerable=quiet)
         exchange.streams = True
         for _, earlier in self._in_flight:
             earlier.answerable = False

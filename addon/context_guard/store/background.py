@@ -15,7 +15,7 @@ from context_guard.store.ledger import Entry
 
 logger = logging.getLogger(__name__)
 
-_SYNC_SECONDS = 0.5
+_SYNC_SECONDS = 1
 _EXPIRE_SECONDS = 3600
 _MOST_WAITING = 10_000
 # Another proxy's row carries the time of the request, and reaches the file a little later.
