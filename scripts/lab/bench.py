@@ -27,7 +27,7 @@ from rig.formats import Step
 from rig.proxy import Proxy, cpu_seconds, memory_mib
 
 KB, MB = 1000, 1000_000
-SIZES = {"100 KB": (100 * KB, 15, 1.15), "1 MB": (MB, 5, 1.3), "10 MB": (10 * MB, 2, 1.6)}
+SIZES = {"100 KB": (100 * KB, 5, 1.15), "1 MB": (MB, 2, 1.3), "10 MB": (10 * MB, 1, 1.6)}
 """Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
 _STORE_LAG = 1.1
 PER_EVENT_TARGET = 1.1
@@ -77,9 +77,8 @@ class Bench:
                 costs[name].first_byte_ms += self._send(name, transport, batch)
         time.sleep(_STORE_LAG)
         for name, cost in costs.items():
-            cost.cpu_ms = (cost.cpu_ms + 1000 * cpu_seconds(self._proxies[name])) / len(
-                cost.first_byte_ms
-            )
+            cost.cpu_ms += 1000 * cpu_seconds(self._proxies[name])
+            cost.cpu_ms /= len(cost.first_byte_ms)
         return costs
 
     def _send(self, name: str, transport: str, batch: Requests) -> list[float]:
@@ -174,19 +173,18 @@ def scaling(bench: Bench) -> None:
         )
 
     def guard_ms(requests: Any, per_round: int, events: int) -> float:
-        return bench.measure("Responses", requests, per_round, events=events, names=("guard",))[
-            "guard"
-        ].cpu_ms
+        costs = bench.measure("Responses", requests, per_round, events=events, names=("guard",))
+        return costs["guard"].cpu_ms
 
     pairs = {
         "Request: 1 MB, 10 MB": [
-            guard_ms(conversations("Responses", n * MB), 3, 1) for n in (1, 10)
+            guard_ms(conversations("Responses", n * MB), 1, 1) for n in (1, 10)
         ],
         "Stream: 300, 3,000 events": [
-            guard_ms(conversations("Responses", 0), 9, n) for n in (300, 3000)
+            guard_ms(conversations("Responses", 0), 3, n) for n in (300, 3000)
         ],
         "Threads: 200, 2,000, one request each": [
-            n * guard_ms(threads(n), 200, 1) for n in (200, 2000)
+            n * guard_ms(threads(n), 70, 1) for n in (200, 2000)
         ],
     }
     table("Ten times the work", "Guard CPU, ms", "Ten times, ms", "Growth")
@@ -195,7 +193,7 @@ def scaling(bench: Bench) -> None:
 
 
 def litellm(bench: Bench) -> None:
-    costs = bench.measure("Chat", conversations("Chat", MB), 3, names=("bare", "guard", "LiteLLM"))
+    costs = bench.measure("Chat", conversations("Chat", MB), 1, names=("bare", "guard", "LiteLLM"))
     guard, other = costs["guard"].cpu_ms, costs["LiteLLM"].cpu_ms
     table("Request", "LiteLLM, ms", "Guard, ms", "CPU", "Target", "LiteLLM's first byte, ms")
     row(
@@ -211,7 +209,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (requests, events, scaling)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, help="one table instead of all")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--litellm", action="store_true", help="also install and measure LiteLLM")
     parser.add_argument("--plain", action="store_true", help="without TLS, as to a local model")
     arguments = parser.parse_args()

@@ -39,15 +39,7 @@ def litellm_proxy(folder: Path, upstream: str, ca: Path) -> Iterator[SimpleNames
         json.dumps({"model_list": [{"model_name": "gpt-5.5", "litellm_params": target}]})
     )
     port = free_port()
-    command = [
-        _VENV / "bin/litellm",
-        "--config",
-        config,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    command = [_VENV / "bin/litellm", f"--config={config}", "--host=127.0.0.1", f"--port={port}"]
     url = f"http://127.0.0.1:{port}"
 
     def alive() -> bool:

@@ -26,16 +26,8 @@ def test_saved_flows_are_judged_anew_and_nothing_changes(guard, tmp_path, websoc
     store = (proxy.confdir / "ctxguard.db").read_bytes()
 
     settings = f"confdir={proxy.confdir}", "ctxguard_windows=*=100k", "ctxguard_hard_percent=75"
-    command = [
-        BIN / "mitmdump",
-        "-nr",
-        saved,
-        "-w",
-        copy,
-        "-s",
-        ADDON,
-        *(f"--set={s}" for s in settings),
-    ]
+    command = [BIN / "mitmdump", "-nr", saved, "-w", copy, "-s", ADDON]
+    command += [f"--set={setting}" for setting in settings]
     output = subprocess.check_output(command, text=True, env=bare_environment(tmp_path), timeout=60)
     decisions = re.findall(r"full \(([\d,]+) of .*?\); (\w+)", output)
     assert [deed for _, deed in decisions] == ["forwarded"] * 4 + ["paused"]

@@ -17,7 +17,7 @@ from rig import ROOT, formats
 from rig.backend import Call
 from rig.caller import Caller, get, tool_step
 from rig.formats import Step
-from rig.proxy import Proxy, free_port, wait_for
+from rig.proxy import BIN, Proxy, free_port, wait_for
 
 KINDS = [
     ("codex", "responses", True),
@@ -105,17 +105,7 @@ def test_no_prompt_or_credential_reaches_a_log_store_report_or_comment(guard, ba
 
     assert {"pause", "compact", "overflow", "retry"} <= {entry.action for entry in proxy.ledger()}
     report = tmp_path / "report.html"
-    subprocess.run(
-        [
-            proxy.command[0].with_name("ctxguard"),
-            "--confdir",
-            proxy.confdir,
-            "report",
-            "-o",
-            report,
-        ],
-        check=True,
-    )
+    subprocess.check_call([BIN / "ctxguard", "--confdir", proxy.confdir, "report", "-o", report])
     with (tmp_path / "flows").open("rb") as file:
         notes = [(flow.comment, flow.metadata) for flow in io.FlowReader(file).stream()]
     assert marker.encode() in (tmp_path / "flows").read_bytes(), "the marker did pass through"

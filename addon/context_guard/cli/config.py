@@ -87,14 +87,8 @@ def _windows_table(setup: Setup, resolved: Resolved) -> Table:
     }
     for profile, models in lists.items():
         for model in models:
-            add(
-                Scope("", model),
-                profile,
-                "",
-                profile or "the API",
-                Source.ESTIMATE,
-                Source.OVERRIDE,
-            )
+            where = profile or "the API"
+            add(Scope("", model), profile, "", where, Source.ESTIMATE, Source.OVERRIDE)
     return table
 
 
