@@ -1,6 +1,7 @@
 """Real replies, errors and client requests, from the recordings kept beside the checkout."""
 
 import json
+from statistics import median
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,11 +12,9 @@ from rig.canned import completed
 from rig.formats import Step, sse
 
 
-@pytest.mark.parametrize("api", ["responses", "messages", "chat"])
-def test_every_recorded_exchange_passes_byte_for_byte(shared, guard, canned, api):
-    proxy = guard()
-    lines = (shared / "recorded" / f"{api}.jsonl").read_text("utf-8").splitlines()
-    for exchange in map(json.loads, lines):
+def replay(file, proxy, canned):
+    exchanges = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+    for exchange in exchanges:
         request, reply = exchange["request"].encode(), exchange["response"].encode()
         middle = len(reply) // 2
         canned.then(
@@ -27,9 +26,30 @@ def test_every_recorded_exchange_passes_byte_for_byte(shared, guard, canned, api
         heard = post(proxy.url + urlsplit(exchange["url"]).path, request)
         assert (heard.status_code, heard.content) == (exchange["status"], reply)
         assert canned.received[-1][1] == request
-    assert len(proxy.ledger()) == len(lines)
+    return list(zip(exchanges, proxy.ledger(), strict=True))
+
+
+@pytest.mark.parametrize("api", ["responses", "messages", "chat"])
+def test_every_recorded_exchange_passes_byte_for_byte(shared, guard, canned, api):
+    proxy = guard()
+    passed = replay(shared / "recorded" / f"{api}.jsonl", proxy, canned)
     unread = [line for line in proxy.warnings if "no window is known" not in line]
-    assert len(unread) == sum(json.loads(line)["content_type"] == "text/plain" for line in lines)
+    assert len(unread) == sum(exchange["content_type"] == "text/plain" for exchange, _ in passed)
+
+
+def test_the_estimate_for_claude_is_near_its_real_usage(shared, guard, canned):
+    errors = []
+    for exchange, entry in replay(shared / "recorded" / "messages.jsonl", guard(), canned):
+        request = exchange["request"]
+        body = json.loads(request)
+        # The server adds text for its own tools, and a file's size is not in the request.
+        hosted = "mcp_servers" in body or any("type" in tool for tool in body.get("tools", []))
+        media = entry.images or '"document"' in request
+        if (entry.input_tokens or 0) >= 500 and not hosted and not media:
+            errors.append(entry.makeup.total / entry.input_tokens - 1)
+    typical = median(map(abs, errors))
+    print(f"{len(errors)} requests: median {typical:.1%}, {min(errors):+.0%} to {max(errors):+.0%}")
+    assert len(errors) > 40 and typical < 0.03 and -0.3 < min(errors) < max(errors) < 0.4
 
 
 def expected_kind(name):
