@@ -12,6 +12,12 @@ def run(scenario: Scenario, *, guarded: bool, websocket: bool) -> Result:
         return attempt(scenario, Path(folder), websocket=websocket, guarded=guarded)
 
 
+def outcome(result: Result) -> str:
+    if result.survived:
+        return "finished"
+    return "**hung**" if result.exit_code is None else "**died**"
+
+
 def main() -> int:
     print("The backend is a stand-in. In brackets: requests that it rejected as too long.\n")
     print("| Task | Alone, WebSocket | Alone, HTTP | Guarded, WebSocket | Guarded, HTTP |")
@@ -23,7 +29,7 @@ def main() -> int:
             for websocket in (True, False):
                 result = run(scenario, guarded=guarded, websocket=websocket)
                 rejections = result.backend.rejections
-                cells.append(f"{'finished' if result.survived else '**died**'} ({rejections})")
+                cells.append(f"{outcome(result)} ({rejections})")
                 finished[guarded] += result.survived
                 misses += guarded and (not result.survived or rejections > scenario.most_rejections)
         print(f"| {scenario.name} | {' | '.join(cells)} |", flush=True)

@@ -2,7 +2,9 @@
 
 import base64
 import json
+import os
 import queue
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -54,15 +56,23 @@ class Agent:
         self.environment = bare_environment(self.home, TERM="xterm-256color")
 
     def run(self, *arguments, prefix=(), stdin=""):
-        return subprocess.run(
+        with subprocess.Popen(
             [*prefix, self.executable, *arguments],
             cwd=self.work,
             env=self.environment,
-            input=stdin,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=120,
-        )
+            start_new_session=True,
+        ) as process:
+            try:
+                output = process.communicate(stdin, timeout=120)
+            except BaseException:
+                # The whole group: npm's launcher would leave the real program running.
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
 
 
 class Codex(Agent):

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from subprocess import TimeoutExpired
 
 from rig.agents import Codex
 from rig.backend import Backend
@@ -68,7 +69,8 @@ SCENARIOS = {
 @dataclass
 class Result:
     survived: bool
-    exit_code: int
+    exit_code: int | None
+    """None if Codex hung, and had to be stopped."""
     output: str = field(repr=False)
     backend: Backend = field(repr=False)
     ledger: list = field(repr=False)
@@ -87,7 +89,10 @@ def attempt(scenario, directory, *, websocket, guarded=True, prompt=PROMPT, **se
             backend.calls.clear()
             arguments, prompt = ["resume", "--last", "-"], "Carry on."
         proxy = guarded and stack.enter_context(Proxy(directory / "guard", backend.url, **settings))
-        run = codex.connect((proxy or backend).url, **options).exec(*arguments, stdin=prompt)
+        try:
+            run = codex.connect((proxy or backend).url, **options).exec(*arguments, stdin=prompt)
+        except TimeoutExpired as timeout:
+            return Result(False, None, str(timeout), backend, [])
         survived = run.returncode == 0 and FINISHED in run.stdout and task.done
         ledger = proxy.ledger() if proxy else []
     return Result(survived, run.returncode, run.stdout + run.stderr, backend, ledger)
