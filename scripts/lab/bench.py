@@ -19,7 +19,7 @@ import httpx
 from mitmproxy.version import VERSION
 
 from lab import workload
-from lab.litellm_proxy import litellm_proxy
+from lab.litellm_proxy import KEY, litellm_proxy
 from rig import ROOT, tls
 from rig.backend import Backend
 from rig.caller import PATHS, Caller
@@ -30,6 +30,7 @@ KB, MB = 1000, 1000_000
 SIZES = {"100 KB": (100 * KB, 5, 1.15), "1 MB": (MB, 2, 1.3), "10 MB": (10 * MB, 1, 1.6)}
 """Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
 _STORE_LAG = 1.1
+_LAST_WORD = "done."
 PER_EVENT_TARGET = 1.1
 TRANSPORTS = {
     "Responses": "responses",
@@ -64,7 +65,9 @@ class Bench:
         names: tuple[str, ...] = ("bare", "guard"),
     ) -> dict[str, Cost]:
         """CPU is read around all the rounds, so that the store's later writes count too."""
-        self._backend.model = lambda call: Step("word " * events, deltas=events)
+        # LiteLLM ends a stream that keeps repeating one word.
+        text = "".join(f"{n:04} " for n in range(events - 1)) + _LAST_WORD
+        self._backend.model = lambda call: Step(text, deltas=events)
         self._backend.pace = pace
         warm_up = [next(requests)]
         for name in names:
@@ -97,9 +100,9 @@ class Bench:
             path = url + PATHS[TRANSPORTS[transport]]
             with self._http.stream("POST", path, content=body, headers=headers) as reply:
                 chunks = reply.raise_for_status().iter_raw()
-                next(chunks)
+                first = next(chunks)
                 waits.append(time.perf_counter() - start)
-                sum(map(len, chunks))
+                assert _LAST_WORD.encode() in first + b"".join(chunks), "the reply was cut short"
             assert name != "guard" or reply.headers["x-ctxguard-level"] == "ok"
         if caller:
             caller.socket.close()
@@ -193,7 +196,9 @@ def scaling(bench: Bench) -> None:
 
 
 def litellm(bench: Bench) -> None:
-    costs = bench.measure("Chat", conversations("Chat", MB), 1, names=("bare", "guard", "LiteLLM"))
+    key = {"authorization": f"Bearer {KEY}"}
+    signed = ((headers | key, body) for headers, body in conversations("Chat", MB))
+    costs = bench.measure("Chat", signed, 1, names=("bare", "guard", "LiteLLM"))
     guard, other = costs["guard"].cpu_ms, costs["LiteLLM"].cpu_ms
     table("Request", "LiteLLM, ms", "Guard, ms", "CPU", "Target", "LiteLLM's first byte, ms")
     row(

@@ -1,6 +1,7 @@
 """LiteLLM's proxy as a yardstick, in its own environment, with telemetry and look-ups off."""
 
 import json
+import secrets
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from rig.caller import get
 from rig.proxy import bare_environment, free_port, wait_for
 
 VERSION = "1.108.22"
+KEY = f"sk-{secrets.token_hex(32)}"
 _VENV = ROOT / ".cache" / f"litellm-{VERSION}"
 _OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -43,11 +45,15 @@ def litellm_proxy(folder: Path, upstream: str, ca: Path) -> Iterator[SimpleNames
     url = f"http://127.0.0.1:{port}"
 
     def alive() -> bool:
+        if process.poll() is not None:
+            raise RuntimeError("LiteLLM did not start")
         with suppress(httpx.TransportError):
             return get(f"{url}/health/liveliness").is_success
         return False
 
-    environment = bare_environment(folder, SSL_CERT_FILE=str(ca), **_OFFLINE)
+    environment = bare_environment(
+        folder, SSL_CERT_FILE=str(ca), LITELLM_MASTER_KEY=KEY, **_OFFLINE
+    )
     with subprocess.Popen(
         command, env=environment, cwd=folder, stdout=subprocess.DEVNULL
     ) as process:
