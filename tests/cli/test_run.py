@@ -151,19 +151,28 @@ def test_exit_codes(ctxguard, arguments, code, said):
 @pytest.mark.parametrize("name", ["TERM", "INT", "HUP"])
 def test_signals_reach_the_child_and_nothing_is_left(command, tmp_path, name):
     script = f"trap 'exit 42' {name}; echo $SSL_CERT_FILE; for i in $(seq 400); do sleep 0.05; done"
+    number = signal.Signals[f"SIG{name}"]
     options = {
         "env": bare_environment(tmp_path),
         "stdout": subprocess.PIPE,
         "start_new_session": True,
+        # Tests started in the background, or under nohup, have some of these ignored.
+        "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL),
     }
     with subprocess.Popen([*command, "run", "sh", "-c", script], text=True, **options) as process:
         bundle = Path(process.stdout.readline().strip())
         assert bundle.exists()
-        process.send_signal(signal.Signals[f"SIG{name}"])
+        process.send_signal(number)
         assert process.wait(30) == 42
     assert not bundle.exists()
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def test_under_nohup_the_child_ignores_a_hang_up_too(command, tmp_path):
+    arguments = ["nohup", *command, "run", "sh", "-c", "kill -HUP $PPID $$; exit 7"]
+    run = subprocess.run(arguments, env=bare_environment(tmp_path), capture_output=True)
+    assert run.returncode == 7
 
 
 @pytest.mark.parametrize(
