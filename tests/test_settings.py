@@ -46,6 +46,7 @@ def test_the_aliases_work_and_yield_to_our_names(load):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("\n", "  # why\n"),
         "---\n" + CLEAN + "soft_percent:\n",
         *(CLEAN.replace("75", form) for form in ("75%", "75 %", "'75'", '"75%"', "75.0", "075")),

@@ -109,6 +109,7 @@ def test_config_shows_where_each_value_came_from(ctxguard, yaml_file):
             "action:\n# Kept\nnotice: no\n",
         ),
         ("hard_percent: high\n", ["set", "hard_percent", "70"], "hard_percent: 70\n"),
+        ("action:\xa0warn\n", ["set", "action", "pause"], "action: pause\n"),
     ],
 )
 def test_config_set_changes_only_what_it_is_asked_to(ctxguard, yaml_file, before, change, after):

@@ -29,9 +29,14 @@ def read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error.strerror}") from None
 
 
+def plain_spaces(content: bytes) -> bytes:
+    """Text pasted from a web page has no-break spaces, which YAML takes for letters."""
+    return content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+
+
 def parse_file(content: bytes, path: Path) -> dict[str, Any]:
     try:
-        document = yaml.load(content, _Loader) or {}
+        document = yaml.load(plain_spaces(content), _Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise SettingsError(f"{path}, line {line}: {error.problem}") from None
