@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from context_guard.apis import sse
 
 PAYLOADS = st.lists(st.text("ab:é {}", min_size=1).map(str.encode), max_size=6)
+BOM = b"\xef\xbb\xbf"
 
 
 def tokenize(chunks):
@@ -27,12 +28,17 @@ def test_every_event_is_found_however_the_stream_is_chunked(payloads, eol, point
     assert b"".join(events) + rest == stream
 
 
-@given(st.lists(st.sampled_from([b"\r", b"\n", b"data:", b"x"])).map(b"".join), st.data())
+@given(st.lists(st.sampled_from([b"\r", b"\n", b"data:", b"x", BOM])).map(b"".join), st.data())
 def test_any_stream_gives_the_same_payloads_whole_or_chunked(stream, data):
     points = data.draw(st.lists(st.integers(0, len(stream))))
     (whole, _), (chunked, rest) = tokenize([stream]), tokenize(cut(stream, points))
     assert [*filter(None, map(sse.data, chunked))] == [*filter(None, map(sse.data, whole))]
     assert b"".join(chunked) + rest == stream
+
+
+def test_a_byte_order_mark_is_seen_behind_a_line_end_that_was_cut_in_two():
+    events, _ = tokenize([b"data: 1\r\n\r", b"\n" + BOM + b"data: 2\r\n\r\n"])
+    assert [*map(sse.data, events)] == [b"1", b"2"]
 
 
 def test_only_the_incomplete_event_is_held():
@@ -45,7 +51,7 @@ def test_only_the_incomplete_event_is_held():
         (b"data:tight\n\n", b"tight"),
         (b"data: one\ndata: two\n\n", b"one\ntwo"),
         (b": a comment\n\n", b""),
-        (b"\xef\xbb\xbfdata: marked\n\n", b"marked"),
+        (BOM + b"data: marked\n\n", b"marked"),
     ],
 )
 def test_data(event, payload):

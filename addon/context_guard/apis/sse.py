@@ -50,7 +50,8 @@ def split(events: bytes) -> list[bytes]:
 
 
 def data(event: bytes) -> bytes:
-    lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
+    # If a chunk ended inside a CRLF, the next event starts with that LF.
+    lines = event.lstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf").splitlines()
     return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
 
 
