@@ -150,6 +150,16 @@ def requests(bench: Bench) -> None:
         )
 
 
+def unseen(bench: Bench) -> None:
+    """The worst case: no part of the history has been measured before, as after a restart."""
+    table("Unseen history", "Bare, ms", "Guard, ms", "CPU", "First byte, ms: median / p99")
+    for label, (size, _, _) in SIZES.items():
+        fresh = (next(conversations("Responses", size)) for _ in itertools.count())
+        costs = bench.measure("Responses", fresh, 1)
+        bare, guard = costs["bare"].cpu_ms, costs["guard"].cpu_ms
+        row(label, f"{bare:.1f}", f"{guard:.1f}", f"{guard / bare:.2f}x", added_wait(costs))
+
+
 def events(bench: Bench) -> None:
     table("Streamed event", "Bare, µs", "Guard, µs", "CPU", "Target")
     paces = {"in a burst": (3000, 1, 0), "1 ms apart": (300, 1, 0.001)}
@@ -211,7 +221,7 @@ def litellm(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (requests, events, scaling)}
+    parts = {part.__name__: part for part in (requests, unseen, events, scaling)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, help="one table instead of all")
     parser.add_argument("--rounds", type=int, default=60)
