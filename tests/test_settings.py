@@ -47,6 +47,8 @@ def test_the_aliases_work_and_yield_to_our_names(load):
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}").encode("utf-16"),
+        f"{CLEAN}# \ua0c2\n".encode("utf-16"),  # Its bytes are a no-break space in UTF-8.
         CLEAN.replace("\n", "  # why\n"),
         "---\n" + CLEAN + "soft_percent:\n",
         *(CLEAN.replace("75", form) for form in ("75%", "75 %", "'75'", '"75%"', "75.0", "075")),

@@ -20,7 +20,7 @@ def edit(path: Path, name: str, value: str | None) -> None:
     path = path.resolve()  # A symlink into a dotfiles repository stays one.
     before = path.read_bytes() if path.exists() else b""
     try:
-        after = _edited(plain_spaces(before).decode("utf-8-sig"), name, value).encode()
+        after = _edited(plain_spaces(before.decode("utf-8-sig")), name, value).encode()
     except (YAMLError, UnicodeDecodeError, TypeError):
         parse_file(before, path)  # Says what is wrong with it, if the guard would refuse it too.
         raise SettingsError(f"{path} has to be edited by hand, or saved as UTF-8") from None

@@ -13,6 +13,10 @@ FILE_KEYS = [name for name in Settings.model_fields if name != "config"]
 class _Loader(yaml.BaseLoader):
     """Leaves every value as text, so that YAML's guesses (065 is 53, 1:30 is 90) play no part."""
 
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)  # Decodes all of it, from UTF-8 or UTF-16.
+        self.buffer = plain_spaces(self.buffer)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -29,14 +33,14 @@ def read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error.strerror}") from None
 
 
-def plain_spaces(content: bytes) -> bytes:
+def plain_spaces(text: str) -> str:
     """Text pasted from a web page has no-break spaces, which YAML takes for letters."""
-    return content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def parse_file(content: bytes, path: Path) -> dict[str, Any]:
     try:
-        document = yaml.load(plain_spaces(content), _Loader) or {}
+        document = yaml.load(content, _Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise SettingsError(f"{path}, line {line}: {error.problem}") from None
