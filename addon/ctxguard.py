@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError(
         f"ctxguard needs {error.name}, which this mitmproxy lacks. Start it with scripts/run, "
-        "or add what it needs: pipx inject mitmproxy pydantic PyYAML zstandard"
+        "or add what it needs: pipx inject mitmproxy msgspec pydantic PyYAML xxhash zstandard"
     ) from None
 
 addons = [the_guard()]

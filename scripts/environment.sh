@@ -17,28 +17,48 @@ first_python() {
     return 1
 }
 
+# Prints the path of exactly that version of Python.
+python_named() {
+    local candidate
+    for candidate in "python$1" "$(pyenv root 2>/dev/null)/versions/$1".*/bin/python; do
+        if "$candidate" -c "" 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    echo "Python $1 was not found." >&2
+    return 1
+}
+
 environment() {
     local venv=${VENV:-$root/.venv} extras=${1:-} python
-    local stamp=$venv/pyproject-${extras:-base}.toml
+    local stamp=$venv/installed-${extras:-base}
     if [ ! -x "$venv/bin/pip" ]; then
         # From 3.12 on, pip installs mitmproxy 12.
         python=$(first_python 11 ${PYTHON:-python3.13 python3.12 python3 python3.11})
         "$python" -m venv "$venv"
     fi
-    if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+    local pins=$root/constraints/mitmproxy-12.txt
+    "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' || pins=${pins/%12.txt/11.txt}
+    if ! cat "$root/pyproject.toml" "$pins" | cmp -s - "$stamp"; then
         echo "Installing into $venv ..." >&2
-        "$venv/bin/pip" install --quiet --editable "$root${extras:+[$extras]}" >&2
-        cp "$root/pyproject.toml" "$stamp"
+        "$venv/bin/pip" install --quiet --constraint "$pins" --editable "$root${extras:+[$extras]}" >&2
+        cat "$root/pyproject.toml" "$pins" >"$stamp"
     fi
     export PATH="$venv/bin:$PATH"
 }
 
-# Installs the pinned Codex, Claude Code and OpenCode for the rig.
+# Installs the pinned clients for the rig, and from conda-forge a Node that is new enough for them.
 real_clients() {
     local folder=$root/tests/rig/npm
-    if ! cmp -s "$folder/package.json" "$folder/node_modules/.installed"; then
-        (cd "$folder" && npm install --no-package-lock --no-audit --no-fund >&2)
-        cp "$folder/package.json" "$folder/node_modules/.installed"
+    export PATH="$root/.cache/node/bin:$PATH"
+    if ! node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null; then
+        hash micromamba || { echo "The clients need Node 22 or later." >&2 && return 1; }
+        micromamba create --yes --quiet --prefix "$root/.cache/node" -c conda-forge nodejs=24.16.0 >&2
+    fi
+    if ! cmp -s "$folder/package-lock.json" "$folder/node_modules/.installed"; then
+        (cd "$folder" && npm ci --no-audit --no-fund >&2)
+        cp "$folder/package-lock.json" "$folder/node_modules/.installed"
     fi
 }
 

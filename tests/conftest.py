@@ -21,6 +21,26 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_NEEDS_MORE = {"need", "shared"}
+_STARTS_PROCESSES = {"start", "ctxguard", "command"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also the slow tests, and real clients")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unless tests are named, the default is those in this process and the few marked `quick`."""
+
+    def is_quick(test):
+        fixtures = set(test.fixturenames)
+        wanted = test.get_closest_marker("quick") or not fixtures & _STARTS_PROCESSES
+        return wanted and not fixtures & _NEEDS_MORE
+
+    if not config.option.all and config.args_source is not config.ArgsSource.ARGS:
+        config.hook.pytest_deselected(items=[test for test in items if not is_quick(test)])
+        items[:] = filter(is_quick, items)
+
 
 @pytest.fixture
 def start():
@@ -51,7 +71,9 @@ def need():
     """Finds a program. Without it a test skips on a user's machine, and fails in CI."""
 
     def find(name):
-        path = shutil.which(name, path=NPM_BIN if name in ("codex", "claude", "opencode") else None)
+        path = shutil.which(
+            name, path=None if name in ("chromium", "git", "haproxy", "tmux") else NPM_BIN
+        )
         if not path:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
         return path

@@ -20,7 +20,7 @@ def load(tmp_path):
 
 def test_defaults(load, tmp_path):
     resolved = load()
-    assert [*dict(resolved.settings).values()] == [True, 65, 69, "auto", 10, {}, True, "", ""]
+    assert [*dict(resolved.settings).values()] == [True, 65, 69, "auto", 10, {}, True, True, "", ""]
     assert resolved.state == tmp_path / "ctxguard.db"
 
 
@@ -79,7 +79,7 @@ def test_an_empty_file(load, content):
         ("hard_percent: 0.69", "hard_percent: '0.69' looks like a fraction; write 69"),
         ("hard_percent: nan", "hard_percent: 'nan' is not a percentage"),
         ("hard_percent:70", "with the space"),
-        ("action: stop", "action: Input should be 'auto', 'pause', 'compact' or 'warn'"),
+        ("action: stop", "action: Input should be 'auto', 'pause', 'compact', 'rescue' or 'warn'"),
         ("enabled: maybe", "enabled: Input should be a valid boolean"),
         ("windows:\n  m: 200.000", "windows: m: '200.000' is not a token count"),
         ("windows: 200k", "windows: '200k' is not MODEL=TOKENS"),

@@ -1,8 +1,13 @@
+import json
 import re
+import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
+import time
 from contextlib import closing
+from dataclasses import astuple
 
 import pytest
 
@@ -10,9 +15,11 @@ from context_guard.core.windows import Basis, Scope
 from context_guard.store.database import KEEP_SECONDS, VERSION, Database
 from rig import ROOT
 from rig.caller import Caller
-from rig.proxy import Proxy, wait_for
+from rig.proxy import BIN, Proxy, wait_for
+from rig.rules import SCRIPT, Driver, item
 
 FORMAT_1 = ROOT / "tests/fixtures/store-1.sql"
+WRITTEN_BY_RELEASE_1 = ROOT / "tests/fixtures/store-1.db"
 
 
 @pytest.fixture
@@ -46,12 +53,100 @@ def test_a_file_in_format_1_opens_whole(path):
         ("compact", "overflow"),
     ]
     assert (ledger[0].makeup.total, ledger[0].output_tokens) == (ledger[0].tokens, 7506)
-    assert (thread.meter.anchor.usage.output, thread.policy.cues, thread.policy.mark) == (
+    assert (thread.meter.anchor.usage.output, thread.progress.cues, thread.progress.mark) == (
         7506,
         1,
         100,
     )
     assert windows[Scope("127.0.0.1:9000", "gpt-5.5"), (Basis.STATED, "")].tokens == 5000
+
+
+def released_file(path):
+    """As the first release wrote it, but for its times, which would have expired."""
+    shutil.copy(WRITTEN_BY_RELEASE_1, path)
+    tables = "ledger", "threads", "windows"
+    shift = f"{time.time()} - (SELECT max(at) FROM windows)"
+    run_sql(path, "".join(f"UPDATE {table} SET at = at + {shift};" for table in tables))
+    with closing(sqlite3.connect(path)) as database:
+        return [database.execute(f"SELECT * FROM {table}").fetchall() for table in tables]
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
+    old_ledger, old_threads, old_windows = released_file(path)
+    before = path.read_bytes()
+    with Database(path, read_only=read_only) as database:
+        ledger, threads, windows = database.ledger(0), database.threads(0), database.windows()
+    assert (path.read_bytes() == before) == read_only
+    assert [entry[:22] for entry in ledger] == old_ledger and len(ledger) == 4
+    assert {(*scope[:3], *slot, *fact) for (scope, slot), fact in windows.items()} == {*old_windows}
+    assert {scope.account for scope, _ in windows} == {""} and len(windows) == 4
+
+    for thread, (host, id, at, state) in zip(threads, old_threads, strict=True):
+        old = json.loads(state)
+        meter = json.loads(json.dumps(astuple(thread.meter)))
+        assert (thread.host, thread.id, thread.seen_at, thread.model) == (
+            host,
+            id,
+            at,
+            old["model"],
+        )
+        assert (meter, thread.progress.mark) == (
+            [*old["meter"].values()][:5],
+            old["policy"]["mark"],
+        )
+    paused, refused = threads
+    assert (paused.progress.phase.name, paused.limits) == ("ANSWERED", {})
+    assert refused.limits["tokens"].size == json.loads(old_threads[1][3])["meter"]["rejected"] - 1
+
+
+def test_the_commands_read_that_file_before_any_guard_has(path):
+    released_file(path)
+    before, command = path.read_bytes(), [BIN / "ctxguard", "--confdir", path.parent]
+    gauges = json.loads(subprocess.check_output([*command, "status", "--json"]))
+    assert [gauge["thread"] for gauge in gauges] == ["refused", "paused"]
+    assert re.search(rb"local +32,768 +catalog", subprocess.check_output([*command, "config"]))
+    assert path.read_bytes() == before
+
+
+def test_a_thread_comes_back_as_it_was_stored(path):
+    driver = Driver()
+    request = SCRIPT | {"thread": "", "typed": 0, "output": 110_000}
+    driver.refused(
+        120_000,
+        limit=100_000,
+        items=(items := [item("call", 9, "c"), item("output", 120_000, "c")]),
+        **request,
+    )
+    thread = driver.accept(driver.ask(0, items=items, **request)).thread
+    with Database(path) as database:
+        database.write((), [thread], {})
+        assert database.threads(0) == [thread] and thread.changes and thread.limits
+
+
+def test_a_file_deleted_under_a_guard_gives_a_warning_and_a_new_one(guard, path):
+    proxy = guard()
+    Caller(proxy.url).say("hi")
+    for file in path.parent.glob("ctxguard.db*"):
+        file.unlink()
+    wait_for(lambda: store_warnings(proxy))
+    caller = Caller(proxy.url)
+    caller.say("hi")
+    assert proxy.ledger()[-1].thread == caller.thread and len(store_warnings(proxy)) == 1
+
+
+def test_an_account_is_known_again_after_a_restart(guard, backend):
+    backend.window, backend.overflow = 5000, "llama.cpp"
+
+    def window(proxy, key, text="hi"):
+        caller = Caller(proxy.url)
+        caller.headers["x-api-key"] = key
+        return caller.say(text).headers["x-ctxguard-window"]
+
+    window(first := guard(), "a", "word " * 6000)
+    first.stop()
+    second = guard()
+    assert [window(second, key) for key in "ab"] == ["5000", "272000"]
 
 
 def test_rows_expire_after_30_days(path):

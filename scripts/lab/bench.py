@@ -8,7 +8,7 @@ import platform
 import ssl
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import Any
 import httpx
 from mitmproxy.version import VERSION
 
-from lab import workload
+from lab import stall, workload
 from lab.litellm_proxy import KEY, litellm_proxy
 from rig import ROOT, tls
 from rig.backend import Backend
@@ -27,8 +27,10 @@ from rig.formats import Step
 from rig.proxy import Proxy, cpu_seconds, memory_mib
 
 KB, MB = 1000, 1000_000
-SIZES = {"100 KB": (100 * KB, 5, 1.15), "1 MB": (MB, 2, 1.3), "10 MB": (10 * MB, 1, 1.6)}
+SIZES = {"100 KB": (100 * KB, 5, 1.15), "1 MB": (MB, 2, 1.2), "10 MB": (10 * MB, 1, 1.2)}
 """Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
+UNSEEN_TARGETS = {"100 KB": None, "1 MB": 1.8, "10 MB": 3}
+STALL_TARGET = 4
 _STORE_LAG = 1.1
 _LAST_WORD = "done."
 PER_EVENT_TARGET = 1.1
@@ -50,7 +52,7 @@ class Cost:
 
 class Bench:
     def __init__(self, backend: Backend, proxies: dict[str, Any], rounds: int) -> None:
-        self._backend, self._proxies, self._rounds = backend, proxies, rounds
+        self._backend, self._proxies, self.rounds = backend, proxies, rounds
         self._tls = ssl.create_default_context(cafile=proxies["guard"].ca)
         self._http = httpx.Client(trust_env=False, timeout=120, verify=self._tls)
 
@@ -74,7 +76,7 @@ class Bench:
             self._send(name, transport, warm_up)
         time.sleep(_STORE_LAG)
         costs = {name: Cost(-1000 * cpu_seconds(self._proxies[name])) for name in names}
-        for round in range(self._rounds):
+        for round in range(self.rounds):
             batch = list(itertools.islice(requests, per_round))
             for name in names[:: -1 if round % 2 else 1]:
                 costs[name].first_byte_ms += self._send(name, transport, batch)
@@ -83,6 +85,16 @@ class Bench:
             cost.cpu_ms += 1000 * cpu_seconds(self._proxies[name])
             cost.cpu_ms /= len(cost.first_byte_ms)
         return costs
+
+    def longest_wait(self, name: str, request: tuple[dict[str, str], bytes]) -> float:
+        """The longest that other traffic waits while `request` goes through."""
+        headers, body = request
+        url = self._proxies[name].url.replace("http", "https" if self._backend.tls else "http")
+        with stall.watching(url, self._proxies["guard"].ca) as gaps:
+            self._http.post(
+                f"{url}/sink/v1/responses", content=body, headers=headers
+            ).raise_for_status()
+        return 1000 * gaps.value
 
     def _send(self, name: str, transport: str, batch: Requests) -> list[float]:
         url, waits = self._proxies[name].url, []
@@ -122,7 +134,9 @@ def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def against(ratio: float, target: float) -> str:
+def against(ratio: float, target: float | None) -> str:
+    if target is None:
+        return f"{ratio:.2f}x | none"
     return f"{ratio:.2f}x | {target}x{'' if ratio <= target else ' **missed**'}"
 
 
@@ -134,30 +148,61 @@ def added_wait(costs: dict[str, Cost], name: str = "guard") -> str:
     return f"{other[49] - bare[49]:+.1f} / {other[98] - bare[98]:+.1f}"
 
 
+def request_table(title: str) -> None:
+    table(title, "Bare, ms", "Guard, ms", "CPU", "Target", "First byte, ms: median / p99")
+
+
+def request_row(label: str, costs: dict[str, Cost], target: float | None) -> None:
+    bare, guard = costs["bare"].cpu_ms, costs["guard"].cpu_ms
+    row(label, f"{bare:.1f}", f"{guard:.1f}", against(guard / bare, target), added_wait(costs))
+
+
 def requests(bench: Bench) -> None:
-    table("Request", "Bare, ms", "Guard, ms", "CPU", "Target", "First byte, ms: median / p99")
-    for (label, (size, per_round, target)), transport in itertools.product(
-        SIZES.items(), TRANSPORTS
-    ):
-        costs = bench.measure(transport, conversations(transport, size), per_round)
-        bare, guard = costs["bare"].cpu_ms, costs["guard"].cpu_ms
-        row(
-            f"{label}, {transport}",
-            f"{bare:.1f}",
-            f"{guard:.1f}",
-            against(guard / bare, target),
-            added_wait(costs),
+    request_table("Growing thread")
+    for label, (size, per_round, target) in SIZES.items():
+        for transport in TRANSPORTS:
+            costs = bench.measure(transport, conversations(transport, size), per_round)
+            request_row(f"{label}, {transport}", costs, target)
+        packed = workload.compressed(conversations("Responses", size))
+        request_row(
+            f"{label}, Responses in zstd", bench.measure("Responses", packed, per_round), None
         )
 
 
 def unseen(bench: Bench) -> None:
     """The worst case: no part of the history has been measured before, as after a restart."""
-    table("Unseen history", "Bare, ms", "Guard, ms", "CPU", "First byte, ms: median / p99")
+    request_table("Unseen history")
     for label, (size, _, _) in SIZES.items():
-        fresh = (next(conversations("Responses", size)) for _ in itertools.count())
-        costs = bench.measure("Responses", fresh, 1)
-        bare, guard = costs["bare"].cpu_ms, costs["guard"].cpu_ms
-        row(label, f"{bare:.1f}", f"{guard:.1f}", f"{guard / bare:.2f}x", added_wait(costs))
+        for transport in ("Responses", "Messages", "Chat"):
+            fresh = (next(conversations(transport, size)) for _ in itertools.count())
+            costs = bench.measure(transport, fresh, 1)
+            request_row(f"{label}, {transport}", costs, UNSEEN_TARGETS[label])
+
+
+def session(bench: Bench, path: Path) -> None:
+    recorded = list(workload.session(path))
+    costs = bench.measure("Messages", iter(recorded), -(-len(recorded) // bench.rounds))
+    request_table("Recorded session")
+    request_row(f"{len(recorded)} requests, Messages", costs, None)
+
+
+def stalls(bench: Bench) -> None:
+    def median_wait(name: str, make: Callable[[], tuple[dict[str, str], bytes]]) -> float:
+        return statistics.median(bench.longest_wait(name, make()) for _ in range(7))
+
+    def thirty_mb() -> tuple[dict[str, str], bytes]:
+        return next(conversations("Responses", 30 * MB))
+
+    bare = median_wait("bare", thirty_mb)
+    table("Another stream waits behind", "Longest wait, ms", "Over bare", "Target")
+    row("30 MB, in bare mitmdump", f"{bare:.0f}", against(1, None))
+    for label, make in {
+        "An unseen history of 30 MB": thirty_mb,
+        "A compaction of 10,000 steps, to be shortened": stall.oversized_compaction,
+        "2 KB of zstd that holds five million items": stall.empty_items,
+    }.items():
+        wait = median_wait("guard", make)
+        row(label, f"{wait:.0f}", against(wait / bare, STALL_TARGET))
 
 
 def events(bench: Bench) -> None:
@@ -221,11 +266,12 @@ def litellm(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (requests, unseen, events, scaling)}
+    parts = {part.__name__: part for part in (requests, unseen, stalls, events, scaling)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, help="one table instead of all")
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--litellm", action="store_true", help="also install and measure LiteLLM")
+    parser.add_argument("--session", type=Path, help="also replay this recorded session")
     parser.add_argument("--plain", action="store_true", help="without TLS, as to a local model")
     arguments = parser.parse_args()
     print(f"mitmproxy {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores")
@@ -235,12 +281,13 @@ def main() -> None:
         folder = Path(start(TemporaryDirectory()))
         context, ca = tls.server_context(folder)
         backend = start(Backend(counts=False, tls=None if arguments.plain else context))
+        backend.routes = stall.ROUTES
         upstream = backend.url, "--set", f"ssl_verify_upstream_trusted_ca={ca}"
         streams_only = [ROOT / "tests/rig/stream_only.py"]
         # One folder, and so one CA: a client cannot tell apart two that have the same name.
         proxies = {
             "bare": start(Proxy(folder, *upstream, scripts=streams_only)),
-            "guard": start(Proxy(folder, *upstream, windows="*=100M")),
+            "guard": start(Proxy(folder, *upstream, windows="*=100M,small=1M")),
         }
         if arguments.litellm:
             proxies["LiteLLM"] = start(litellm_proxy(folder, backend.url, ca))
@@ -250,6 +297,8 @@ def main() -> None:
         bench = Bench(backend, proxies, arguments.rounds)
         for part in [parts[arguments.only]] if arguments.only else parts.values():
             part(bench)
+        if arguments.session:
+            session(bench, arguments.session)
         if arguments.litellm:
             litellm(bench)
         table("Memory", "Idle, MiB", "Peak, MiB")

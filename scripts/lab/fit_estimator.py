@@ -8,7 +8,7 @@ from pathlib import Path
 import bpe_openai
 import numpy as np
 
-from context_guard.core import text, text_weights
+from context_guard.estimate import text, text_weights
 from lab import corpus
 
 CACHE = Path(__file__).parents[2] / ".cache" / "corpus"

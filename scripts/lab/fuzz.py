@@ -14,17 +14,15 @@ from rig import ROOT
 
 with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis import APIS, sse, wire
-    from context_guard.apis.base import Head
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
-    from context_guard.apis.resend import Resend
-    from context_guard.core.model import Overflow
-    from context_guard.exchange.exchange import Exchange
-    from context_guard.exchange.runtime import Runtime
+    from context_guard.core.model import Refusal, Unit
+    from context_guard.core.shorten import Goal, Licence, shorten
+    from context_guard.core.table import Table
     from context_guard.exchange.stream import EventRelay
-    from context_guard.settings.model import Settings
+    from rig.offline import Offline, read
 
-WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError
+WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError, RecursionError
 """What a reader may raise at JSON of the wrong shape. Anything else is a bug of ours."""
 
 IMAGE = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB"
@@ -52,8 +50,8 @@ SEEDS = [
 ]
 
 
-def head(api_index: int) -> Head:
-    return Head("host", next(iter(APIS[api_index].routes)), {})
+def path(api_index: int) -> str:
+    return next(iter(APIS[api_index].routes))
 
 
 def tokenizer(data: bytes, cut: int) -> None:
@@ -67,22 +65,22 @@ def tokenizer(data: bytes, cut: int) -> None:
 
 
 def request(data: bytes, api_index: int) -> None:
-    runtime = Runtime(Settings())
+    guard = Offline()
     try:
-        exchange = Exchange(
-            runtime, APIS[api_index], head(api_index), Resend(APIS[api_index], data)
-        )
+        entry = guard.ask(path(api_index), data).entry
     except WRONG_SHAPE:
-        assert not runtime.guard.threads, "an unread request touched a thread"
+        assert not guard.runtime.guard.threads, "an unread request touched a thread"
         return
-    entry = exchange.entry
     assert 0 <= entry.tokens < 2**63 and (entry.thread + entry.model).isprintable()
+    body, request = read(path(api_index), data)
+    changes, _ = shorten(request.items, Goal(Unit.TOKENS, 10**9, Licence.COMPACTION), {})
+    with suppress(*WRONG_SHAPE[1:]):
+        wire.parse_object(body.changed(changes))
 
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
-    body = {"model": "m", "stream": True, "input": "a", "messages": [ITEMS[1]]}
-    resend = Resend(APIS[api_index], json.dumps(body).encode())
-    exchange = Exchange(Runtime(Settings()), APIS[api_index], head(api_index), resend)
+    body = {"model": "m", "stream": True, "input": [ITEMS[1]], "messages": [ITEMS[1]]}
+    exchange = Offline().ask(path(api_index), body)
     relay = EventRelay(exchange)
     chunks = [*filter(None, (data[:cut], data[cut:])), b""]
     sent = b"".join(relay.feed(chunk) or b"" for chunk in chunks)
@@ -98,8 +96,10 @@ def one_input(raw: bytes) -> None:
     with suppress(wire.Unreadable):
         body = wire.parse(data)
         error = read_error(body)
-        assert not isinstance(error, Overflow) or error.limit is None or error.limit > 0
-        assert all(0 < window <= ceiling for window, ceiling in read_catalog(body).values())
+        assert not isinstance(error, Refusal) or error.limit is None or error.limit > 0
+        assert all(
+            0 < window <= ceiling for window, ceiling in read_catalog(body, Table()).values()
+        )
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from rig.proxy import bare_environment, free_port, wait_for
 VERSION = "1.108.22"
 KEY = f"sk-{secrets.token_hex(32)}"
 _VENV = ROOT / ".cache" / f"litellm-{VERSION}"
+_PINS = ROOT / "constraints" / "litellm.txt"
 _OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -33,7 +34,8 @@ def litellm_proxy(folder: Path, upstream: str, ca: Path) -> Iterator[SimpleNames
     if not (_VENV / "bin/litellm").exists():
         subprocess.run([sys.executable, "-m", "venv", _VENV], check=True)
         subprocess.run(
-            [_VENV / "bin/pip", "install", "-q", f"litellm[proxy]=={VERSION}"], check=True
+            [_VENV / "bin/pip", "install", "-q", "-c", _PINS, f"litellm[proxy]=={VERSION}"],
+            check=True,
         )
     target = {"model": "hosted_vllm/gpt-5.5", "api_base": f"{upstream}/v1", "api_key": "dummy"}
     config = folder / "litellm.yaml"

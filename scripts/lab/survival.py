@@ -1,41 +1,70 @@
-"""Prints how the real `codex exec` fares on long tasks, alone and with the guard."""
+"""Long tasks for the real clients, alone and guarded. Fails if the guard makes any worse."""
 
+import argparse
 import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from rig.survival import SCENARIOS, Result, Scenario, attempt
+from rig.scenarios import SCENARIOS
+from rig.survival import attempt
 
 
-def run(scenario: Scenario, *, guarded: bool, websocket: bool) -> Result:
+class Run(NamedTuple):
+    outcome: str
+    compactions: int
+    input_tokens: int
+    shortfall: str | None
+
+    def cells(self) -> str:
+        return f"{self.outcome} | {self.compactions} | {self.input_tokens / 1000:,.0f}k"
+
+
+def run(key: str, guarded: bool) -> Run:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return attempt(scenario, Path(folder), websocket=websocket, guarded=guarded)
+        result = attempt(SCENARIOS[key], Path(folder), guarded=guarded)
+    shortfall = result.shortfall(SCENARIOS[key]) if guarded else None
+    backend = result.backend
+    return Run(result.outcome, len(backend.compactions), backend.input_tokens, shortfall)
 
 
-def outcome(result: Result) -> str:
-    if result.survived:
-        return "finished"
-    return "**hung**" if result.exit_code is None else "**died**"
+def verdict(alone: Run, guarded: Run) -> str:
+    if (alone.outcome == "finished") == (guarded.outcome == "finished"):
+        return "same"
+    return "saved" if guarded.outcome == "finished" else "**worse**"
 
 
 def main() -> int:
-    print("The backend is a stand-in. In brackets: requests that it rejected as too long.\n")
-    print("| Task | Alone, WebSocket | Alone, HTTP | Guarded, WebSocket | Guarded, HTTP |")
-    print("| --- | --- | --- | --- | --- |")
-    finished, misses = {False: 0, True: 0}, 0
-    for scenario in SCENARIOS.values():
-        cells = []
-        for guarded in (False, True):
-            for websocket in (True, False):
-                result = run(scenario, guarded=guarded, websocket=websocket)
-                rejections = result.backend.rejections
-                cells.append(f"{outcome(result)} ({rejections})")
-                finished[guarded] += result.survived
-                misses += guarded and (not result.survived or rejections > scenario.most_rejections)
-        print(f"| {scenario.name} | {' | '.join(cells)} |", flush=True)
-    runs = 2 * len(SCENARIOS)
-    print(f"\nFinished: {finished[False]} of {runs} alone, {finished[True]} of {runs} guarded.")
-    return 1 if misses else 0
+    parser = argparse.ArgumentParser(prog="scripts/survival", description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the tasks whose key holds one of these")
+    words = parser.parse_args().words or [""]
+    keys = [key for key in SCENARIOS if any(word in key for word in words)]
+
+    print("The clients are real, and the backend is a stand-in.\n")
+    print(
+        "| Client | Task | Alone | Compactions | Input | Guarded | Compactions | Input | Verdict |"
+    )
+    print("| --- " * 9 + "|")
+    verdicts, finished, shortfalls = Counter[str](), Counter[bool](), {}
+    with ProcessPoolExecutor(2) as pool:
+        pairs = {key: [pool.submit(run, key, guarded) for guarded in (False, True)] for key in keys}
+        for key, pair in pairs.items():
+            alone, guarded = (future.result() for future in pair)
+            scenario, judged = SCENARIOS[key], verdict(alone, guarded)
+            cells = scenario.agent.name, scenario.name, alone.cells(), guarded.cells(), judged
+            print(f"| {' | '.join(cells)} |", flush=True)
+            verdicts[judged] += 1
+            finished.update(
+                {False: alone.outcome == "finished", True: guarded.outcome == "finished"}
+            )
+            shortfalls |= {key: guarded.shortfall} if guarded.shortfall else {}
+    print(f"\nOf {len(keys)} tasks, {finished[False]} finished alone and {finished[True]} guarded.")
+    print(f"Saved: {verdicts['saved']}. Same: {verdicts['same']}. Worse: {verdicts['**worse**']}.")
+    for key, shortfall in shortfalls.items():
+        print(f"\n{key} fell short: {shortfall}", file=sys.stderr)
+    return 1 if verdicts["**worse**"] or shortfalls else 0
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rig.caller import Caller, user
+import zstandard
+
+from rig.caller import TOOLS, Caller, user
 
 CLIENTS = {"responses": "codex", "messages": "claude", "chat": "opencode"}
 
@@ -57,3 +59,28 @@ def growing(api: str, size: int, **extra: Any) -> Iterator[tuple[dict[str, str],
             caller.history += step(api) if size > 20_000 else [user(uuid.uuid4().hex)]
             headers = caller.headers | {"content-type": "application/json"}
             yield headers, json.dumps(caller.body(**extra)).encode()
+
+
+def compressed(
+    requests: Iterator[tuple[dict[str, str], bytes]],
+) -> Iterator[tuple[dict[str, str], bytes]]:
+    """As Codex sends them with a ChatGPT sign-in."""
+    for headers, body in requests:
+        yield headers | {"content-encoding": "zstd"}, zstandard.compress(body)
+
+
+def session(path: Path) -> Iterator[tuple[dict[str, str], bytes]]:
+    """Every request of a recorded session, in order."""
+    for body, _ in recorded(path):
+        headers = {"x-claude-code-session-id": "recorded", "content-type": "application/json"}
+        yield headers, json.dumps(body | {"stream": True}).encode()
+
+
+def recorded(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each request of a session with its reply. The file is described in docs/accuracy.md."""
+    for conversation in json.loads(path.read_bytes()):
+        for request in conversation["requests"]:
+            messages = conversation["messages"][: request["messages"]]
+            reply = conversation["messages"][request["messages"]]["content"]
+            body = {"model": conversation["model"], "messages": messages, "tools": TOOLS}
+            yield body, {"content": reply, "usage": request}

@@ -74,14 +74,12 @@ def test_a_subagent_and_a_title_leave_the_main_meter_alone(connect, guard, backe
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_opencode_ignoring_the_cue_carries_on_and_next_gets_the_notice(
-    connect, guard, backend, api
-):
+def test_opencode_ignoring_the_cue_still_finishes(connect, guard, backend, api):
     proxy = guard(windows="*=100k")
-    run, _ = run_task(connect(api, proxy, limit=False), backend, steps=12)
-    assert "[ctxguard] Paused" in run.stdout and not backend.compactions
+    _, finished = run_task(connect(api, proxy, limit=False), backend, steps=12)
+    assert finished and not backend.compactions
     actions = [entry.action for entry in proxy.ledger() if entry.kind == "turn"]
-    assert actions[actions.index("compact") :] == ["compact", "forward", "forward", "pause"]
+    assert [action for action in actions if action != "forward"] == ["compact"]
 
 
 def test_claude_code_recovers_from_a_real_overflow_which_teaches_the_window(
@@ -91,3 +89,16 @@ def test_claude_code_recovers_from_a_real_overflow_which_teaches_the_window(
     run, finished = run_task(connect("claude", proxy), backend)
     assert (run.returncode, finished, backend.rejections) == (0, True, 1)
     assert proxy.ledger()[-1].window == 65_000
+
+
+@EVERY_CLIENT
+def test_the_task_outlives_three_summaries_that_leave_it_out(connect, guard, backend, client):
+    backend.model = task = Task([[8000]] * (16 if client == "claude" else 22), summary="vague")
+    proxy = guard(windows="*=80k")
+    agent = connect(client, proxy)
+    task.prepare(agent.work)
+    run = agent.ask(PROMPT)
+    assert (run.returncode, task.done) == (0, True) and len(backend.compactions) >= 3
+    assert backend.calls[-1].text.count("<ctxguard-record>") == 1
+    proxy.stop()
+    assert b"PELICAN" not in (proxy.confdir / "ctxguard.db").read_bytes() + proxy.log.encode()

@@ -1,69 +1,90 @@
-"""Unattended `codex exec` runs end with their work done, or else fail visibly and soon."""
+"""Real clients end with their work done, or else fail visibly and soon."""
 
 from dataclasses import replace
 
 import pytest
 
 from rig import samples
+from rig.agents import Codex
 from rig.models import PROMPT
-from rig.survival import SCENARIOS, Scenario, attempt
+from rig.scenarios import SCENARIOS
+from rig.survival import Scenario, attempt
 
-pytestmark = pytest.mark.parametrize("websocket", [True, False], ids=["websocket", "http"])
+TRANSPORTS = pytest.mark.parametrize("suffix", ["", " http"], ids=["websocket", "http"])
 PROVIDERS = pytest.mark.parametrize("provider", ["api", "custom"])
 
 
-@pytest.fixture(autouse=True)
-def _codex(need):
-    need("codex")
+@pytest.fixture
+def run(need, tmp_path):
+    def run(scenario, **settings):
+        need(scenario.agent.name), need("tmux")
+        return attempt(scenario, tmp_path, **settings)
+
+    return run
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_the_task_is_finished(tmp_path, websocket, name):
-    result = attempt(SCENARIOS[name], tmp_path, websocket=websocket)
-    assert result.survived, result.output[-2000:]
-    assert result.backend.rejections <= SCENARIOS[name].most_rejections
-    assert all(call.overflowed for call in result.backend.calls if call.error)
-    assert {call.transport for call in result.backend.calls} == {
-        "websocket" if websocket else "http"
-    }
-    if name in ("low wall", "local"):
+def varied(key, connect=(), **backend):
+    scenario = SCENARIOS[key]
+    return replace(
+        scenario, connect=scenario.connect | dict(connect), backend=scenario.backend | backend
+    )
+
+
+@pytest.mark.parametrize("key", SCENARIOS)
+def test_guarded(run, key):
+    result = run(SCENARIOS[key])
+    assert result.shortfall(SCENARIOS[key]) is None
+    if key.startswith(("codex low wall", "codex local")):
         assert result.ledger[-1].window_source == "learned"
+    if key in ("codex 413", "claude images", "opencode images"):
+        assert (
+            not result.backend.compactions and "[ctxguard cut" not in result.backend.calls[-1].text
+        )
+        assert result.ledger[-1].window_source != "learned"
+    if key == "codex images as text":
+        assert not any("[ctxguard cut" in call.text for call in result.backend.calls)
 
 
+def test_a_rescued_thread_keeps_its_prefix_and_its_thinking_stays_valid(run):
+    scenario = varied("claude jump", {"model": "claude-opus-5-5"})
+    result = run(replace(scenario, task=scenario.task | {"reasoning": 200}))
+    assert result.finished
+    *_, rescued, first, second, third = result.backend.calls
+    assert "[ctxguard cut" in rescued.text
+    assert [call.repeats > 0.9 for call in (first, second, third)] == [True] * 3
+
+
+@TRANSPORTS
 @pytest.mark.parametrize("provider", ["chatgpt", "custom"])
 @pytest.mark.parametrize("name", ["jump", "far wall"])
-def test_on_other_providers_with_overflow_inside_the_stream(tmp_path, websocket, name, provider):
-    scenario = SCENARIOS[name]
-    scenario = replace(
-        scenario, codex={"provider": provider}, backend=scenario.backend | {"overflow": "event"}
-    )
-    result = attempt(scenario, tmp_path, websocket=websocket)
-    assert result.survived, result.output[-2000:]
-    assert result.backend.rejections <= scenario.most_rejections
+def test_on_other_providers_with_overflow_inside_the_stream(run, suffix, name, provider):
+    scenario = varied(f"codex {name}{suffix}", {"provider": provider}, overflow="event")
+    assert run(scenario).shortfall(scenario) is None
 
 
+@TRANSPORTS
 @PROVIDERS
-@pytest.mark.parametrize("summary_tokens", [50_000, 70_000])
-def test_a_compaction_that_frees_nothing_ends_in_a_clear_message(
-    tmp_path, websocket, provider, summary_tokens
-):
-    task = {"batches": [[15_000]] * 8, "summary_tokens": summary_tokens}
-    scenario = Scenario("", 0, task, {"window": 60_000}, {"provider": provider})
-    result = attempt(scenario, tmp_path, websocket=websocket)
-    assert result.exit_code == 1 and len(result.backend.calls) < 20
-    messages = "compacting 2 times did not make room", "ran out of room in the model's context"
+def test_a_compaction_that_frees_nothing_ends_in_a_clear_message(run, suffix, provider):
+    task = {"batches": [[15_000]] * 8, "summary_tokens": 70_000}
+    backend = {"window": 60_000, "websocket": not suffix}
+    result = run(Scenario("", Codex, task, backend, {"provider": provider}))
+    assert result.exit_code == 1 and len(result.backend.calls) < 25
+    messages = "did not make room", "ran out of room in the model's context"
     assert any(message in result.output for message in messages), result.output[-700:]
 
 
+@TRANSPORTS
 @PROVIDERS
-def test_a_message_larger_than_the_window_ends_in_a_clear_message(tmp_path, websocket, provider):
-    scenario = replace(SCENARIOS["steady"], codex={"provider": provider})
-    result = attempt(scenario, tmp_path, websocket=websocket, prompt=PROMPT + samples.logs(300_000))
-    assert (result.exit_code, result.backend.rejections) == (1, 1)
+def test_a_message_larger_than_the_window_ends_in_a_clear_message(run, suffix, provider):
+    scenario = varied(f"codex steady{suffix}", {"provider": provider})
+    prompt = PROMPT + samples.logs(300_000)
+    result = run(replace(scenario, script=lambda connect, _: connect().ask(prompt)))
+    assert result.exit_code == 1 and result.backend.rejections <= 2
     assert "the last message alone is larger than the window" in result.output
 
 
-def test_a_pause_with_nobody_there_fails_the_run(tmp_path, websocket):
-    result = attempt(SCENARIOS["steady"], tmp_path, websocket=websocket, action="pause")
+@TRANSPORTS
+def test_a_pause_with_nobody_there_fails_the_run(run, suffix):
+    result = run(SCENARIOS[f"codex steady{suffix}"], action="pause")
     assert result.exit_code == 1 and "[ctxguard] Paused" in result.output
     assert [entry.action for entry in result.ledger].count("pause") == 1

@@ -1,24 +1,70 @@
+import json
+
 import pytest
 
-from context_guard.apis.base import Failure
 from context_guard.apis.catalog import read_catalog
-from context_guard.apis.errors import read_error
-from context_guard.core.model import Overflow
+from context_guard.apis.errors import read_error, read_status
+from context_guard.core.model import Failure, Refusal, Unit
+from context_guard.core.table import Figures, Table
 
 
 @pytest.mark.parametrize(
     ("error", "limit"),
     [
         ({"code": "context_length_exceeded"}, None),
+        ({"code": "model_max_prompt_tokens_exceeded"}, None),
         ({"type": "exceed_context_size_error", "n_ctx": 4096}, 4096),
-        ({"message": "prompt is too long: 70001 tokens > 70000 maximum"}, 70_000),
-        ({"message": "The maximum context length is 32,768 tokens."}, 32_768),
-        ({"message": "maximum context length is 0 tokens"}, None),
+        ("prompt is too long: 70001 tokens > 70000 maximum", 70_000),
+        ("The maximum context length is 32,768 tokens.", 32_768),
+        ("maximum context length is 0 tokens", None),
         ("The maximum prompt length is 9000.", 9000),
+        ("request (9001 tokens) exceeds the available context size (9000 tokens)", 9000),
+        ("The input token count (9001) exceeds the maximum number of tokens allowed (9000).", 9000),
+        ("Your request exceeded model token limit: 9000", 9000),
+        ("Input tokens exceed the configured limit of 9000 tokens.", 9000),
+        ("Your input exceeds the context window of this model.", None),
+        ("Input is too long for requested model.", None),
+        ("gateway.ContextWindowExceededError: no deployment is large enough", None),
+        ("prompt too long; exceeded max context length by 300 tokens", None),
+        ("Range of input length should be [1, 9000]", 9000),
+        # No provider's wording, so far.
+        ("The conversation does not fit in the model's context window of 9,000 tokens", 9000),
+        ("Context window overflow: 9500 tokens given, limit is 9000", 9000),
+        ({"message": "Upstream failed", "metadata": {"raw": '{"msg": "Prompt too large"}'}}, None),
     ],
 )
-def test_overflow(error, limit):
-    assert read_error({"error": error}) == read_error([{"error": error}]) == Overflow(limit)
+def test_too_many_tokens(error, limit):
+    assert read_error({"error": error}) == read_error([{"error": error}]) == Refusal(limit=limit)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "refusal"),
+    [
+        (413, "<html>nginx</html>", (Unit.BYTES, None, 0)),
+        (413, "", (Unit.BYTES, None, 0)),
+        (400, "Request payload size exceeds the limit: 2097152 bytes.", (Unit.BYTES, 2_097_152, 0)),
+        (413, "Prompt is too long", (Unit.TOKENS, None, 0)),
+        (502, "Upstream: the input exceeds the context window", (Unit.TOKENS, None, 0)),
+        (400, "At most 4 image(s) may be provided in one request.", (Unit.IMAGES, 4, 0)),
+        (400, "Exceeded maximum number of images (50) allowed", (Unit.IMAGES, None, 0)),
+        (400, "Too many images in request: 31, maximum allowed: 30.", (Unit.IMAGES, 30, 0)),
+        (400, "Too much media: 0 document pages + 101 images > 100", (Unit.IMAGES, 100, 0)),
+        (
+            400,
+            "input length and `max_tokens` exceed context limit: 7000 + 3000 > 9000",
+            (Unit.TOKENS, 9000, 3000),
+        ),
+        (
+            400,
+            "maximum context length is 9000 (7000 in the messages, 3000 in the completion)",
+            (Unit.TOKENS, 9000, 3000),
+        ),
+        (400, "The block is bound to a different conversation.", (Unit.STALE_REASONING, None, 0)),
+    ],
+)
+def test_each_kind_as_text_and_as_json(status, body, refusal):
+    for sent in (body, json.dumps({"error": {"message": body}})):
+        assert read_status(status, sent.encode()) == Refusal(*refusal)
 
 
 @pytest.mark.parametrize(
@@ -26,30 +72,43 @@ def test_overflow(error, limit):
     [
         {"error": {"message": "Too many tokens per minute.", "code": "rate_limit_exceeded"}},
         {"message": "maximum context length is 8192 (20 in the messages, 9000 in the completion)"},
+        {"message": "max_tokens: 9000 > 8000, the maximum allowed number of output tokens"},
+        {"message": "Context size has been exceeded."},
+        {"message": "context deadline exceeded"},
+        {"message": "Invalid 'input[2].arguments': string too long."},
+        {"message": "prompt is too long: 9001 tokens > 9000 maximum (ctxguard)"},
+        {"detail": [{"msg": "Field required", "input": "Why is my prompt too long?"}]},
         {"error": {"code": ["context_length_exceeded"], "message": 5}},
         {"error": [1]},
         [],
         None,
     ],
 )
-def test_not_overflow(body):
-    assert read_error(body) == Failure()
+def test_look_alikes(body):
+    assert isinstance(read_error(body), Failure)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"), [(413, b"Limit 6000 tokens per minute"), (429, b"prompt too long")]
+)
+def test_a_rate_limit_is_no_refusal(status, body):
+    assert isinstance(read_status(status, body), Failure)
 
 
 @pytest.mark.parametrize(
     ("body", "figures"),
     [
         (
-            {"models": [{"slug": "m", "context_window": 900, "max_context_window": 2000}]},
-            (900, 2000),
+            {"models": [{"slug": "m", "context_window": 1500, "max_context_window": 2000}]},
+            (1500, 2000),
         ),
         ({"data": [{"id": "m", "max_model_len": 900}]}, (900, 900)),
-        ({"data": [{"id": "m", "context_length": 900}]}, (900, 900)),
+        ({"data": [{"id": "m", "context_length": 1500}]}, (1000, 1500)),
         ({"models": [{"name": "m"}], "data": [{"id": "m", "meta": {"n_ctx": 900}}]}, (900, 900)),
         ({"data": [{"id": "m", "meta": {"n_ctx_train": 900}}]}, None),
         ({"data": [{"id": "m", "context_length": "900"}, 5, {"id": 5}]}, None),
         ("a page", None),
     ],
 )
-def test_catalogs(body, figures):
-    assert read_catalog(body).get("m") == figures
+def test_catalogs_beside_a_table_whose_input_limit_is_1000(body, figures):
+    assert read_catalog(body, Table({"m": Figures(1000, 1000)})).get("m") == figures

@@ -1,38 +1,24 @@
 """Each API's requests and replies, read into figures."""
 
-import json
-
 import pytest
 
-from context_guard.apis import api_for
-from context_guard.apis.base import Head
-from context_guard.apis.resend import Resend
-from context_guard.exchange.exchange import Exchange
-from context_guard.exchange.runtime import Runtime
-from context_guard.exchange.stream import read_reply
-from context_guard.settings.model import Settings
+from context_guard.core.items import Part
 from rig import samples
-from rig.caller import PATHS, TOOLS, codex_metadata, user
-from rig.formats import sse
+from rig.caller import HISTORY, TOOLS, codex_metadata, user
+from rig.offline import Offline, reply
 
 TEXT = samples.prose(1200)
 CLAUDES_ORDER = "CRITICAL: Respond with TEXT ONLY; create a detailed summary of the conversation"
 PDF = "JVBERi0xLjQK" * 50_000
 
 
-def ask(api, body, path=None, **headers):
-    path = path or PATHS[api]
-    key = "input" if api == "responses" else "messages"
-    body = {"model": "m", key: [user("hi")]} | body
-    resend = Resend(api_for(path), json.dumps(body).encode())
-    return Exchange(Runtime(Settings()), api_for(path), Head("h", path, headers), resend)
+def ask(api, body, path=None, guard=None, **headers):
+    body = {"model": "m", HISTORY[api]: [user("hi")]} | body
+    return (guard or Offline()).ask(path or api, body, headers)
 
 
-def anchor_after(api, reply):
-    exchange = ask(api, {})
-    raw = b"".join(map(sse, reply)) if isinstance(reply, list) else json.dumps(reply).encode()
-    read_reply(exchange, 200, raw)
-    anchor = exchange.verdict.thread.meter.anchor
+def anchor_after(api, sent):
+    anchor = reply(ask(api, {}), sent).verdict.thread.meter.anchor
     return anchor and tuple(anchor.usage)
 
 
@@ -54,7 +40,7 @@ def claude_stream(delta):
 
 
 @pytest.mark.parametrize(
-    ("api", "reply", "usage"),
+    ("api", "sent", "usage"),
     [
         ("responses", {"usage": USED}, (70, 7)),
         ("responses", [{"type": "response.incomplete", "response": {"usage": USED}}], (70, 7)),
@@ -86,8 +72,8 @@ def claude_stream(delta):
         ("chat", [STOP, "[DONE]"], None),
     ],
 )
-def test_which_usage_anchors(api, reply, usage):
-    assert anchor_after(api, reply) == usage
+def test_which_usage_anchors(api, sent, usage):
+    assert anchor_after(api, sent) == usage
 
 
 @pytest.mark.parametrize(
@@ -101,7 +87,7 @@ def test_which_usage_anchors(api, reply, usage):
 )
 def test_an_attachment_is_small_and_makes_the_size_uncertain(api, part):
     verdict = ask(api, {"input": [user([part])], "messages": [user([part])]}).verdict
-    assert verdict.tokens < 1000 and verdict.uncertain
+    assert verdict.tokens < 1000 and verdict.request.items[-1].part is Part.FILE
 
 
 def test_what_a_claude_request_is_made_of():
@@ -109,7 +95,8 @@ def test_what_a_claude_request_is_made_of():
     image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
     result = {"type": "tool_result", "content": [{"type": "text", "text": TEXT}, image]}
     messages = [user(TEXT), {"role": "assistant", "content": [thinking]}, user([result])]
-    makeup = ask("messages", {"system": TEXT, "messages": messages}).verdict.makeup
+    body = {"model": "claude-haiku-4-5", "system": TEXT, "messages": messages}
+    makeup = ask("messages", body).verdict.makeup
     text = makeup.instructions
     assert makeup == pytest.approx((text, text, text, 1130, 1844), rel=0.03)
 
@@ -141,8 +128,6 @@ def test_the_context_1m_signal(beta, window):
     [
         ({}, {"session_id": "a"}),
         ({"conversation": {"id": "a"}}, {}),
-        ({"prompt_cache_key": "a"}, {}),
-        ({"metadata": {"conversation_id": "a"}}, {}),
     ],
 )
 def test_other_clients_are_known_by_the_id_they_give(body, headers):
@@ -150,10 +135,19 @@ def test_other_clients_are_known_by_the_id_they_give(body, headers):
     assert len(threads) == 1
 
 
-def test_without_an_id_a_thread_is_known_by_its_opening():
-    histories = [user("a")], [user("a"), user("more")], [user("b")]
-    first, longer, other = (ask("chat", {"messages": h}).verdict.thread.id for h in histories)
-    assert first == longer != other
+@pytest.mark.parametrize(
+    ("headers", "kind"),
+    [
+        ({"x-claude-code-request-class": "main"}, "turn"),
+        ({"x-claude-code-request-class": "subagent"}, "turn"),
+        ({"x-claude-code-request-class": "compaction"}, "compaction"),
+        ({"x-claude-code-request-class": "auxiliary"}, "side"),
+        ({"x-claude-1p-request-class": "main"}, "side"),
+    ],
+)
+def test_claude_codes_request_class_beats_the_shape_of_a_title(headers, kind):
+    headers |= {"x-claude-code-session-id": "s"}
+    assert ask("messages", {}, **headers).verdict.request.kind == kind
 
 
 @pytest.mark.parametrize(
@@ -162,6 +156,7 @@ def test_without_an_id_a_thread_is_known_by_its_opening():
         ("responses", {}, "/v1/responses/compact"),
         ("responses", {"input": [{"type": "compaction_trigger"}]} | codex_metadata("t"), None),
         ("responses", {"input": "You are performing a CONTEXT CHECKPOINT COMPACTION."}, None),
+        ("messages", {"compaction": {"type": "summarize"}}, None),
         ("messages", {"system": "You are a context summarization agent."}, None),
         (
             "chat",
@@ -171,4 +166,4 @@ def test_without_an_id_a_thread_is_known_by_its_opening():
     ],
 )
 def test_a_compaction_is_recognised_even_without_its_headers(api, body, path):
-    assert ask(api, body, path=path).verdict.request.origin.kind == "compaction"
+    assert ask(api, body, path=path).verdict.request.kind == "compaction"

@@ -32,8 +32,8 @@ def test_a_prewarm_starts_a_chain_without_starting_a_thread(driver):
 
 
 def test_an_unnamed_thread_follows_its_chain(driver):
-    driver.accept(driver.ask(100, thread="first", named=False), id="r1")
-    assert driver.ask(10, thread="second", named=False, parent="r1").thread.id == "first"
+    first = driver.accept(driver.ask(100, thread=""), id="r1")
+    assert driver.ask(10, thread="", parent="r1").thread is first.thread
 
 
 def test_a_chain_joined_midway_is_not_counted_twice_when_resent_in_full(driver):
@@ -97,6 +97,13 @@ def test_a_late_reply_does_not_replace_a_newer_anchor(driver):
     driver.accept(newer, usage=40_000)
     driver.accept(older, usage=10_000)
     assert driver.ask(200).tokens == 40_000
+
+
+def test_a_clock_that_steps_back_changes_nothing(driver):
+    driver.accept(driver.ask(100), usage=20_000)
+    driver.now -= 3600
+    driver.accept(driver.ask(100), usage=40_000)
+    assert driver.ask(100).tokens == 40_000
 
 
 def test_overflow_pins_until_a_request_succeeds(driver):

@@ -1,11 +1,11 @@
 import pytest
 
-from context_guard.core.model import Abilities
-from rig.rules import Driver
+from context_guard.core.model import Habits
+from context_guard.core.rules import Action
+from rig.rules import RECOVERS, SCRIPT, Driver, item
 
-MID_TASK = {"newest_message": 0}
-RECOVERS = {"abilities": Abilities(compacts_on_cue=True, recovers_alone=True)}
-PLAIN = {"abilities": Abilities()}
+MID_TASK = {"typed": 0}
+SPACED = {"habits": Habits(recovers_alone=True, turns_between_compactions=3), **MID_TASK}
 
 
 def measured(*args, **options):
@@ -27,11 +27,21 @@ def test_levels(tokens, level):
         ("auto", {}, "pause", "compact"),
         ("auto", MID_TASK, "compact", "compact"),
         ("auto", {"attended": False}, "compact", "compact"),
-        ("auto", MID_TASK | PLAIN, "pause", "overflow"),
+        ("auto", SCRIPT, "pause", "overflow"),
+        ("auto", MID_TASK | SCRIPT, "forward", "forward"),
+        ("auto", SCRIPT | {"may_be_compaction": True}, "forward", "forward"),
+        ("auto", SCRIPT | {"self_managed": True}, "forward", "forward"),
+        ("auto", MID_TASK | {"too_short_to_compact": True, "output": 50_000}, "forward", "retry"),
+        ("auto", {"attended": False, "typed": 69_000}, "forward", "compact"),
+        ("auto", {"possible": set()}, "forward", "forward"),
         ("pause", MID_TASK, "pause", "overflow"),
-        ("pause", RECOVERS, "pause", "forward"),
+        ("pause", MID_TASK | SCRIPT, "pause", "overflow"),
+        ("pause", RECOVERS, "pause", "reword"),
         ("compact", {}, "compact", "compact"),
-        ("compact", RECOVERS, "compact", "forward"),
+        ("compact", MID_TASK | SCRIPT, "pause", "overflow"),
+        ("compact", RECOVERS, "compact", "compact"),
+        ("rescue", {}, "forward", "compact"),
+        ("rescue", SCRIPT | {"output": 50_000}, "forward", "retry"),
         ("warn", {}, "forward", "forward"),
     ],
 )
@@ -93,6 +103,21 @@ def test_an_ignored_cue_is_not_given_again():
     assert actions == ["compact", "forward", "pause"]
 
 
+def test_under_auto_an_ignored_cue_stops_no_task_and_is_forgiven_after_a_compaction():
+    driver = measured()
+    actions = [driver.turn(tokens, **MID_TASK) for tokens in (70_000, 70_000, 81_000)]
+    assert actions == ["compact", "forward", "forward"]
+    driver.compact(81_000)
+    assert [driver.turn(tokens, **MID_TASK) for tokens in (9000, 70_000)] == ["forward", "compact"]
+
+
+def test_no_cue_within_three_turns_of_a_compaction_for_a_client_that_would_abort():
+    driver = measured()
+    driver.compact(60_000, **SPACED)
+    actions = [driver.turn(tokens, **SPACED) for tokens in (40_000, 70_000, 80_000, 90_000)]
+    assert actions == ["forward", "forward", "forward", "compact"]
+
+
 def test_two_cues_without_a_successful_turn_and_then_the_notice():
     driver, actions = Driver(), []
     for _ in range(3):
@@ -108,8 +133,6 @@ def test_futile_compactions_end_although_turns_succeed_between_them():
         driver.compact(85_000)
         assert driver.turn(86_000, **alone) == "forward"
     assert driver.reject(driver.ask(108_000, **alone)).decision.action == "overflow"
-    own_attempt = driver.ask(108_000, "compaction")
-    assert (own_attempt.fit, driver.reject(own_attempt).decision.action) == (None, "forward")
 
 
 def test_compactions_that_make_room_go_on_for_as_long_as_they_are_needed():
@@ -122,7 +145,7 @@ def test_compactions_that_make_room_go_on_for_as_long_as_they_are_needed():
 
 def test_no_compaction_for_a_message_that_alone_is_too_large():
     driver = Driver()
-    verdict = driver.reject(driver.ask(150_000, newest_message=140_000))
+    verdict = driver.reject(driver.ask(150_000, typed=140_000))
     assert verdict.decision == ("overflow", "the last message alone is larger than the window")
 
 
@@ -132,31 +155,104 @@ def test_soft_is_announced_once_for_each_crossing():
     assert [driver.ask(n).crossed_soft for n in sizes] == [False, True, False, False, True]
 
 
+OLD_REASONING = [item("reasoning", 5000), item("assistant", 0), item("user", 0)]
+
+
 @pytest.mark.parametrize(
-    ("tokens", "options", "plan"),
+    ("tokens", "options", "sent"),
     [
-        (90_000, {}, None),
-        (95_000, {}, (85_000, False)),
-        (120_000, {}, (85_000, True)),
-        (120_000, {"model": "big"}, (85_000, False)),
-        (120_000, {"model": "unheard-of"}, None),
-        (120_000, {"parent": "r1"}, None),
-        (120_000, RECOVERS, None),
+        (90_000, {}, 90_000),
+        (95_000, {}, 90_000),
+        (120_000, {}, 85_000),
+        (120_000, {"model": "big"}, 115_000),
+        (120_000, {"model": "unheard-of"}, 120_000),
+        (120_000, {"parent": "r1"}, 120_000),
+        (120_000, {"signed": True}, 120_000),
+        (120_000, RECOVERS, 85_000),
     ],
 )
-def test_when_a_compaction_is_fitted(tokens, options, plan):
-    assert Driver().ask(tokens, "compaction", **options).fit == plan
+def test_how_far_a_compaction_is_shortened_before_any_refusal(tokens, options, sent):
+    items = [*OLD_REASONING, item("call", 0, "c"), item("output", tokens - 5000, "c")]
+    verdict = Driver().ask(0, "compaction", items=items, **options)
+    assert verdict.size == pytest.approx(sent, abs=5)
 
 
-def test_nothing_is_fitted_under_warn():
-    assert Driver("warn").ask(120_000, "compaction").fit is None
+def test_nothing_is_shortened_under_warn():
+    driver = Driver("warn")
+    assert driver.refused(120_000, output=110_000) == "forward"
+    assert not any(driver.ask(120_000, k, output=110_000).changes for k in ("turn", "compaction"))
 
 
-def test_a_rejected_compaction_is_retried_three_times_and_smaller_each_time():
-    driver, tries = Driver(), []
-    driver.reject(driver.ask(80_000))
+def tries(driver, *arguments, **fields):
+    """The size in thousands of each try at a request, and the answer to its refusal."""
     for _ in range(4):
-        verdict = driver.ask(80_000, "compaction")
-        verdict.record_fit(80_000 - verdict.fit.budget, irreducible=False)
-        tries.append((verdict.size, driver.reject(verdict).decision.action))
-    assert tries == [(68_000, "retry"), (40_800, "retry"), (24_480, "retry"), (14_688, "forward")]
+        verdict = driver.ask(*arguments, output=79_000, **fields)
+        yield round(verdict.size / 1000), driver.reject(verdict).decision.action
+
+
+def test_a_refused_compaction_is_retried_three_times_and_smaller_each_time():
+    driver = Driver()
+    driver.refused(80_000)
+    assert [*tries(driver, 80_000, "compaction")] == [
+        (68, "retry"),
+        (41, "retry"),
+        (24, "retry"),
+        (15, "reword"),
+    ]
+
+
+def test_the_ladder_for_a_turn():
+    driver = Driver()
+    assert driver.refused(80_000) == "compact"
+    driver.compact(80_000)
+    assert [*tries(driver, 80_000)] == [
+        (80, "retry"),
+        (56, "retry"),
+        (28, "retry"),
+        (14, "compact"),
+    ]
+    driver.compact(80_000)
+    assert [*tries(driver, 80_000)][-1] == (14, "overflow")
+
+
+def test_a_script_is_rescued_when_it_comes_back_and_its_changes_stand():
+    driver, request = Driver(), MID_TASK | SCRIPT | {"output": 110_000}
+    assert driver.refused(120_000, limit=100_000, **request) == "forward"
+    rescued = driver.accept(driver.ask(120_000, **request))
+    assert rescued.size == pytest.approx(70_000, abs=5)
+    later = driver.ask(125_000, **request)
+    assert (later.changes, later.newly_shortened) == (rescued.changes, False)
+    assert later.tokens == pytest.approx(75_000, abs=5)
+    assert driver.ask(125_000, "side", **request).changes == rescued.changes
+
+
+def test_a_script_never_gets_the_notice_twice_in_a_row():
+    driver = Driver()
+    assert [driver.refused(120_000, **SCRIPT) for _ in range(2)] == ["overflow", "forward"]
+
+
+def test_a_large_compaction_that_drops_twice_is_shortened_and_teaches_no_window():
+    driver, sizes = Driver(), []
+    for _ in range(3):
+        verdict = driver.ask(80_000, "compaction", output=79_000)
+        driver.guard.on_drop(verdict)
+        sizes.append(round(verdict.size / 1000))
+    turn = driver.ask(80_000, output=79_000)
+    assert (sizes, turn.size, turn.window.source) == ([80, 80, 48], 80_000, "estimate")
+
+
+@pytest.mark.parametrize(
+    ("calls", "freed", "stopped_at"), [(lambda n: 7, 5000, 5), (abs, 0, 30), (abs, 5000, None)]
+)
+def test_a_client_that_compacts_after_every_turn_is_stopped_if_it_gets_nowhere(
+    calls, freed, stopped_at
+):
+    driver, actions = Driver(), []
+    for n in range(1, 50):
+        driver.compact(9000 + freed)
+        actions.append((verdict := driver.ask(9000, **MID_TASK)).decision.action)
+        driver.accept(verdict, calls=calls(n))
+    assert next((n for n, action in enumerate(actions, 1) if action != Action.FORWARD), None) in (
+        stopped_at,
+        stopped_at and stopped_at + 1,
+    )

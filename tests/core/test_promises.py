@@ -1,23 +1,23 @@
 """Whatever the client and the backend do, in whatever order, the promises hold."""
 
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from context_guard.core.model import Abilities
-from rig.rules import Driver
+from rig.rules import AGENT, RECOVERS, SCRIPT, Driver, item
 
 
 class Conversations(RuleBasedStateMachine):
     @initialize(
-        mode=st.sampled_from(["auto", "pause", "compact", "warn"]),
+        mode=st.sampled_from(["auto", "pause", "compact", "rescue", "warn"]),
         repeat=st.sampled_from([0, 1, 10]),
-        abilities=st.tuples(*[st.booleans()] * 3).map(Abilities._make),
+        client=st.sampled_from([AGENT, RECOVERS, SCRIPT]),
         warm=st.booleans(),
     )
-    def begin(self, mode, repeat, abilities, warm):
+    def begin(self, mode, repeat, client, warm):
         self.driver, self.mode, self.repeat = Driver(mode, repeat), mode, repeat
-        self.abilities = abilities
-        self.in_flight, self.held, self.evidence = [], set(), set()
+        self.client = client
+        self.in_flight, self.held, self.evidence, self.refused = [], set(), set(), set()
         self.cues = {"a": 0, "b": 0}
         if warm:
             self.driver.turn(60_000, thread="a")
@@ -32,16 +32,18 @@ class Conversations(RuleBasedStateMachine):
         typed=st.sampled_from([0, 5]),
     )
     def request(self, thread, kind, tokens, model, attended, typed):
-        who = {"attended": attended, "abilities": self.abilities, "newest_message": typed}
+        who = self.client | {"attended": attended, "typed": typed, "output": tokens // 2}
         verdict = self.driver.ask(tokens, kind, thread, model, **who)
-        if verdict.fit:
-            assert kind == "compaction" and self.mode != "warn"
+        if verdict.newly_shortened:
+            assert self.mode != "warn" and (kind == "compaction" or thread in self.refused)
         if verdict.decision.action == "forward":
             self.in_flight.append(verdict)
             self.held -= {thread} if kind != "side" else set()
             return
         assert kind == "turn", "only a turn is ever held back"
-        assert self.mode != "warn" and verdict.percent >= 69, "invisible until needed"
+        assert self.mode not in ("warn", "rescue") and verdict.percent >= 69, (
+            "invisible until needed"
+        )
         assert verdict.window.source and thread in self.evidence, "never on a guess"
         assert thread not in self.held or self.repeat == 0, "never two in a row"
         self.held.add(thread)
@@ -51,7 +53,7 @@ class Conversations(RuleBasedStateMachine):
     @rule(pick=st.integers(0, 9), usage=st.sampled_from([None, None, 0, 100, 80_000]))
     def accept(self, pick, usage):
         verdict = self.driver.accept(self.in_flight.pop(pick % len(self.in_flight)), usage)
-        if verdict.request.origin.kind == "turn":
+        if verdict.request.kind == "turn":
             self.cues[verdict.thread.id] = 0
             self.evidence |= {verdict.thread.id} if usage != 0 else set()
 
@@ -59,10 +61,13 @@ class Conversations(RuleBasedStateMachine):
     @rule(pick=st.integers(0, 9), limit=st.sampled_from([None, 40_000]))
     def overflow(self, pick, limit):
         verdict = self.driver.reject(self.in_flight.pop(pick % len(self.in_flight)), limit)
-        kind, action = verdict.request.origin.kind, verdict.decision.action
-        allowed = {"side": set(), "compaction": {"retry"}, "turn": {"compact", "overflow"}}[kind]
-        untouched = self.mode == "warn" or self.abilities.recovers_alone
-        assert action in {"forward"} | (set() if untouched else allowed)
+        kind, action = verdict.request.kind, verdict.decision.action
+        allowed = {"side": set(), "compaction": {"retry", "reword"}}.get(
+            kind, self.client["possible"]
+        )
+        assert action in {"forward"} | (set() if self.mode == "warn" else allowed) - {"pause"}
+        assert action == "forward" or action in self.client["possible"]
+        self.refused.add(verdict.thread.id)
         self.evidence |= {verdict.thread.id} if kind != "side" else set()
         self.count_cue(verdict)
 
@@ -78,3 +83,58 @@ class Conversations(RuleBasedStateMachine):
 
 
 TestPromises = Conversations.TestCase
+
+
+STEPS = st.lists(
+    st.tuples(
+        st.integers(0, 2),
+        st.sampled_from(["user", "user", "output", "again", "anew"]),
+        st.sampled_from([100, 30_000, 70_000]),
+        st.sampled_from(["accept", "accept", "accept", "refuse", "wild"]),
+    ),
+    max_size=25,
+)
+
+
+@given(STEPS)
+def test_programs_that_declare_no_thread_get_no_notice_and_their_first_refusal(steps):
+    driver, opening = Driver(), [item("instructions", 10), item("user", 10)]
+    histories, refused = [opening] * 3, set()
+    for caller, move, tokens, outcome in steps:
+        added = {
+            "user": [item("assistant", tokens), item("user", 10)],
+            "output": [item("call", 10, "c"), item("output", tokens, "c")],
+        }.get(move, [])
+        items = histories[caller] = (opening if move == "anew" else histories[caller]) + added
+        first = not any(item.key in refused for item in items)
+        verdict = driver.ask(0, thread="", items=items, **SCRIPT)
+        assert verdict.decision.action == "forward" and not (first and verdict.changes)
+        if outcome == "refuse":
+            action = driver.reject(verdict).decision.action
+            assert action == "forward" or (action == "retry" and not first)
+            refused.add(items[-1].key)
+        else:
+            driver.accept(verdict, usage=3_000_000 if outcome == "wild" else None)
+
+
+@given(
+    st.integers(1000, 100_000),
+    st.lists(
+        st.tuples(
+            st.sampled_from("abc"),
+            st.sampled_from(["turn", "compaction", "side"]),
+            st.integers(1, 99_000),
+            st.sampled_from(["usage", "refusal"]),
+            st.none() | st.integers(256, 3_000_000),
+        ),
+        max_size=6,
+    ),
+)
+def test_no_reply_moves_a_window_against_what_another_thread_had_accepted(accepted, replies):
+    driver = Driver("warn")
+    driver.turn(accepted, thread="healthy")
+    for thread, kind, tokens, outcome, figure in replies:
+        verdict = driver.ask(tokens, kind, thread)
+        (driver.accept if outcome == "usage" else driver.reject)(verdict, figure)
+        window = driver.ask(1, "side", "healthy").window
+        assert window is None or accepted <= window.tokens <= 200_000

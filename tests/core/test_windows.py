@@ -17,7 +17,7 @@ def window(driver, **request):
 
 
 def publish(driver, tokens, ceiling=None):
-    driver.guard.windows.on_catalog("h", {"m": Figures(tokens, ceiling or tokens)}, driver.now)
+    driver.guard.windows.on_catalog("h", "", {"m": Figures(tokens, ceiling or tokens)}, driver.now)
 
 
 def test_each_source_beats_the_one_after_it(driver):
@@ -87,12 +87,71 @@ def test_a_lesson_is_retracted_when_more_is_accepted(driver):
     assert window(driver) == (100_000, "estimate")
 
 
-@pytest.mark.parametrize(("model", "tokens"), [("big", 400_000), ("m", 110_000)])
-def test_a_disproved_window_moves_up_and_that_expires_too(driver, model, tokens):
+@pytest.mark.parametrize(("model", "then"), [("big", (400_000, "learned")), ("m", None)])
+def test_a_disproved_window_moves_up_or_is_unknown_and_that_expires_too(driver, model, then):
     driver.turn(110_000, model=model)
-    assert window(driver, model=model) == (tokens, "learned")
+    assert window(driver, model=model) == then
     driver.now += FACT_SECONDS
     assert window(driver, model=model) == (100_000, "estimate")
+
+
+def test_a_wrong_catalog_leaves_the_window_unknown(driver):
+    publish(driver, 4096)
+    driver.turn(61_000)
+    assert window(driver, thread="later") is None
+
+
+def test_a_first_catalog_beats_an_older_lesson(driver):
+    driver.reject(driver.ask(85_000), limit=80_000)
+    publish(driver, 90_000)
+    assert window(driver) == (90_000, "catalog")
+
+
+def test_a_wild_usage_figure_neither_teaches_nor_anchors(driver):
+    driver.accept(driver.ask(1000), usage=3_000_000)
+    assert (window(driver), driver.ask(1000).tokens) == ((100_000, "estimate"), 1000)
+
+
+def test_a_wild_usage_figure_retracts_no_lesson(driver):
+    driver.reject(driver.ask(85_000, account="a"), limit=80_000)
+    driver.accept(driver.ask(1000, thread="odd", account="a", model="m"), usage=79_000)
+    driver.reject(driver.ask(75_000, account="a"), limit=70_000)
+    assert window(driver, thread="other", account="a") == (70_000, "learned")
+
+
+@pytest.mark.parametrize("kind", ["side", "turn"])
+@pytest.mark.parametrize("limit", [8192, None])
+def test_the_refusal_of_a_tiny_request_teaches_nothing(driver, kind, limit):
+    for thread in "ab":
+        driver.reject(driver.ask(10, kind, thread), limit)
+    assert window(driver) == window(driver, thread="a") == (100_000, "estimate")
+
+
+def test_a_limit_that_accepted_requests_contradict_binds_its_thread_alone(driver):
+    driver.turn(60_000, thread="other")
+    for thread in "tu":
+        driver.reject(driver.ask(30_000, thread=thread), limit=20_000)
+    assert window(driver) == (20_000, "learned")
+    assert window(driver, thread="other") == (100_000, "estimate")
+
+
+def test_accounts_learn_apart_and_what_everyone_learned_applies_to_each(driver):
+    driver.reject(driver.ask(85_000), limit=80_000)
+    driver.reject(driver.ask(70_000, thread="a", account="a"), limit=60_000)
+    driver.turn(90_000, thread="b", account="b")
+    assert [window(driver, account=name)[0] for name in "abc"] == [60_000, 100_000, 80_000]
+
+
+def test_where_output_counts_each_request_has_its_own_window(driver):
+    driver.reject(driver.ask(50_000, max_output=32_000), limit=80_000, output=32_000)
+    outputs = 32_000, 1000, 79_000
+    assert [window(driver, max_output=n)[0] for n in outputs] == [48_000, 79_000, 80_000]
+
+
+@pytest.mark.parametrize("unit", ["bytes", "images"])
+def test_other_limits_teach_no_window(driver, unit):
+    driver.reject(driver.ask(60_000), limit=50_000, unit=unit)
+    assert window(driver) == (100_000, "estimate")
 
 
 def test_hosted_tools_disprove_nothing(driver):

@@ -1,5 +1,6 @@
 """The addon inside mitmproxy's test harness: options, marks, and what it leaves alone."""
 
+import asyncio
 import json
 
 import pytest
@@ -30,13 +31,13 @@ def send(addon, options):
         body = {
             "model": "m",
             "stream": True,
-            "input": samples.prose(tokens),
-            "prompt_cache_key": "t",
+            "input": samples.prose(tokens * 11 // 10).replace("ummar", "econd"),
         }
         request = tutils.treq(method=b"POST", path=path.encode(), content=json.dumps(body).encode())
+        request.headers["thread-id"] = "t"
         flow = tflow.tflow(req=request)
         vars(flow).update(attributes)
-        addon.request(flow)
+        asyncio.run(addon.request(flow))
         flow.response = flow.response or tutils.tresp()
         addon.responseheaders(flow)
         if callable(flow.response.stream):

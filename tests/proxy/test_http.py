@@ -18,6 +18,7 @@ OVERFLOW = {"code": "context_length_exceeded"}
 
 
 @pytest.mark.parametrize("api", ["responses", "messages", "chat"])
+@pytest.mark.quick
 def test_advisory_then_pause_then_carry_on(guard, backend, api):
     caller = Caller(guard(windows="*=100k").url, "other", api)
     first = caller.say("say 66000")
@@ -117,6 +118,7 @@ def test_a_paused_chain_continues_from_the_reply_before(guard):
     assert (paused.action, paused.response["id"]) == ("pause", real)
 
 
+@pytest.mark.quick
 def test_a_zstd_compaction_is_fitted_and_compressed_again(guard, backend):
     backend.window = 30_000
     caller = Caller(guard(windows="*=30k").url)

@@ -5,15 +5,16 @@ import ssl
 import httpx
 import pytest
 
-from rig import ROOT
-from rig.caller import Caller, events_of, user
+from rig import ROOT, samples
+from rig.caller import TOOLS, Caller, events_of, user
+from rig.histories import History
 from rig.proxy import Proxy
 
 PREFER_H2 = "def tls_clienthello(data): data.context.client.alpn = b'h2'"
 
 
 @pytest.mark.parametrize("client_speaks_h2", [True, False])
-def test_stream_pause_and_overflow(start, backend, tmp_path, client_speaks_h2):
+def test_stream_pause_overflow_and_rescue(start, backend, tmp_path, client_speaks_h2):
     (tmp_path / "prefer_h2.py").write_text(PREFER_H2)
     streaming = [ROOT / "tests/rig/stream_only.py", tmp_path / "prefer_h2.py"]
     server = start(Proxy(tmp_path / "server", backend.url, scripts=streaming))
@@ -39,3 +40,14 @@ def test_stream_pause_and_overflow(start, backend, tmp_path, client_speaks_h2):
         caller = Caller(f"https://127.0.0.1:{server.port}")
     assert "cut short" not in proxy.log and "Traceback" not in proxy.log
     assert ("HTTP/2.0 200" in proxy.log) == client_speaks_h2
+
+    backend.window, backend.overflow = 15_000, "status"
+    history = History("messages").step([samples.logs(9000)] * 2).elements
+    reply = client.post(
+        caller.url.replace("responses", "messages"),
+        json={"messages": history, "tools": TOOLS},
+        headers={"x-claude-code-session-id": "s", "x-api-key": "dummy"},
+        follow_redirects=True,
+    )
+    assert [r.status_code for r in (*reply.history, reply)] == [307, 200]
+    assert backend.calls[-1].credential == "dummy"

@@ -1,15 +1,18 @@
 """Real replies, errors and client requests, from the recordings kept beside the checkout."""
 
 import json
+import re
 from statistics import median
 from urllib.parse import urlsplit
 
 import pytest
 from websockets.sync.client import connect
 
-from rig.caller import Caller, post
-from rig.canned import completed
-from rig.formats import Step, sse
+from context_guard.apis.errors import read_status
+from context_guard.apis.responses import RESPONSES
+from context_guard.core.model import Refusal
+from rig.caller import post
+from rig.formats import Step
 
 
 def replay(file, proxy, canned):
@@ -96,23 +99,24 @@ def test_every_capture_gets_the_right_thread_and_kind(shared, guard, backend, cl
     assert [(e.client, e.thread, e.kind) for e in proxy.ledger()] == expected
 
 
-def test_overflow_errors_are_answered_and_look_alikes_pass(shared, guard, canned):
-    url = guard().url
-    for n, case in enumerate(json.loads((shared / "errors.json").read_text("utf-8"))["cases"]):
+def test_reported_errors_and_their_look_alikes(shared):
+    now_refusals = "anthropic, input plus output cap", "anthropic, byte limit"
+    for case in json.loads((shared / "errors.json").read_text("utf-8"))["cases"]:
+        sent = json.dumps(case.get("body") or case["event"])
         if "event" in case:
-            sent = sse(case["event"])
-            canned.then(sent)
+            outcome = RESPONSES.reader(None).event(case["event"])
         else:
-            sent = json.dumps(case["body"]).encode()
-            canned.then(sent, status=case["status"], content_type="application/json")
-        canned.then(completed(1))
-        caller = Caller(url, "other", model=f"model-{n}")
-        heard, after = caller.say("word " * 500), caller.post(caller.body(input="hi"))
-        if case["overflow"]:
-            assert heard.status == 200 and "too long" in heard.text, case["provider"]
-            assert after.headers["x-ctxguard-window-source"] == "learned"
-            if "tokens" in sent.decode() and "event" not in case:
-                assert after.headers["x-ctxguard-window"] in sent.decode(), case["provider"]
-        else:
-            assert (heard.status, heard.raw) == (case["status"], sent), case["provider"]
-            assert "x-ctxguard-window" not in after.headers
+            outcome = read_status(case["status"], sent.encode())
+        refused = case["overflow"] or case["provider"] in now_refusals
+        assert isinstance(outcome, Refusal) == refused, case["provider"]
+        if case["overflow"] and re.search(r"\d{4}", sent):
+            assert outcome.unit == "tokens" and str(outcome.limit) in sent, case["provider"]
+
+
+def test_errors_that_are_easily_misread(shared):
+    cases = json.loads((shared / "wire-cases.json").read_text("utf-8"))
+    for case in (case for case in cases if case["kind"] == "error"):
+        outcome = read_status(case["status"], json.dumps(case["input"]).encode())
+        found = {"overflow": isinstance(outcome, Refusal)}
+        found |= {"limit": outcome.room} if found["overflow"] else {}
+        assert found == case["expected"], case["name"]

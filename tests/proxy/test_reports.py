@@ -118,7 +118,7 @@ def test_a_stream_without_a_content_type_is_metered(caller, canned):
 def test_a_zstd_request_is_read_and_forwarded_as_it_came(caller, canned):
     """SaladDay/cc-switch-cli#469"""
     canned.then(completed(1))
-    plain = json.dumps(caller.body(input=samples.prose(5000))).encode()
+    plain = json.dumps(caller.body(input=samples.logs(5000))).encode()
     body = zstandard.ZstdCompressor(write_content_size=False).compress(plain)
     assert caller.post(body, **{"content-encoding": "zstd"}).tokens == pytest.approx(5000, rel=0.1)
     assert canned.received[0][1] == body
@@ -156,11 +156,12 @@ def test_a_compaction_at_80_percent_is_forwarded(caller, backend):
 
 
 @pytest.mark.parametrize(("client", "api"), [("claude", "messages"), ("opencode", "chat")])
-def test_a_client_that_recovers_by_itself_gets_the_native_error(guard, backend, client, api):
+def test_a_client_that_recovers_by_itself_gets_the_wording_it_knows(guard, backend, client, api):
     """musistudio/claude-code-router#1799"""
     backend.window, backend.overflow = 1000, "llama.cpp"
     caller = Caller(guard().url, client, api)
     heard = caller.say(samples.prose(2000))
-    assert (heard.status, json.loads(heard.raw)["error"]) == (400, backend.calls[0].error)
+    assert heard.status == 400
+    assert json.loads(heard.raw)["error"]["message"].startswith("prompt is too long")
     headers = caller.say("next").headers
     assert (headers["x-ctxguard-window"], headers["x-ctxguard-level"]) == ("1000", "hard")

@@ -4,11 +4,17 @@ import anthropic
 import openai
 import pytest
 
+from rig import samples, tls
+from rig.backend import Backend
 from rig.caller import TOOLS, user
+from rig.histories import History
+from rig.proxy import Proxy
+
+OPTIONS = {"api_key": "dummy", "max_retries": 0, "default_headers": {"thread-id": "t"}}
 
 
 def responses(url, stream, history, **options):
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0).responses
+    client = openai.OpenAI(base_url=f"{url}/v1", **OPTIONS).responses
     if not stream:
         reply = client.create(model="m", input=history, **options)
         return (
@@ -21,7 +27,7 @@ def responses(url, stream, history, **options):
 
 
 def chat(url, stream, history, **options):
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0).chat.completions
+    client = openai.OpenAI(base_url=f"{url}/v1", **OPTIONS).chat.completions
     if not stream:
         reply = client.create(model="m", messages=history, **options)
         return type(reply).model_validate(reply.to_dict()).choices[0].message.content
@@ -30,7 +36,7 @@ def chat(url, stream, history, **options):
 
 
 def messages(url, stream, history, **options):
-    client = anthropic.Anthropic(base_url=url, api_key="dummy", max_retries=0).messages
+    client = anthropic.Anthropic(base_url=url, **OPTIONS).messages
     if not stream:
         reply = client.create(model="m", max_tokens=9, messages=history, **options)
         return "".join(block.text for block in type(reply).model_validate(reply.to_dict()).content)
@@ -89,6 +95,29 @@ def test_opencodes_cue(guard, backend, sdk, stream):
 def test_claude_codes_cue(guard):
     url = guard(windows="m=10k", action="compact").url
     options = {"extra_headers": {"x-claude-code-session-id": "s"}, "extra_body": {"tools": TOOLS}}
-    history = full_history(messages, url, **options)
+    history = [
+        *full_history(messages, url, **options),
+        {"role": "assistant", "content": "OK"},
+        user("next"),
+    ]
     with pytest.raises(anthropic.BadRequestError, match=r"too long: 7\d+ tokens > 6900 maximum"):
         messages(url, True, history, **options)
+
+
+@SDKS
+@STREAMED_OR_NOT
+@pytest.mark.parametrize("mode", ["reverse", "https_proxy"])
+def test_the_307_is_followed_with_the_credentials(start, tmp_path, monkeypatch, sdk, stream, mode):
+    context, ca = tls.server_context(tmp_path)
+    backend = start(Backend(window=15_000, tls=context))
+    trust = "--set", f"ssl_verify_upstream_trusted_ca={ca}"
+    upstream = backend.url if mode == "reverse" else None
+    proxy = start(Proxy(tmp_path / "guard", upstream, *trust, action="rescue"))
+    for name in ("NO_PROXY", "no_proxy", "https_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+    monkeypatch.setenv("SSL_CERT_FILE", str(proxy.ca))
+
+    history = History(sdk.__name__).step([samples.logs(9000)] * 2).elements
+    assert sdk(proxy.url if upstream else backend.url, stream, history) == "OK"
+    assert [call.credential for call in backend.calls] == ["dummy"] * 2

@@ -91,7 +91,7 @@ def test_no_prompt_or_credential_reaches_a_log_store_report_or_comment(guard, ba
             b'{"input": [{"content": {"%b": 1}}], "messages": ["%b"]}' % ((marker.encode(),) * 2)
         )
         backend.window = 100
-        caller.say(marker)
+        caller.say(marker), caller.say(marker), caller.say(marker)
         if api == "responses":
             caller.history = tool_step(f"{marker} " * 9000)
             caller.compact()

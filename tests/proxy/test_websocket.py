@@ -13,6 +13,7 @@ def caller(guard):
     return Caller(guard(windows="*=100k").url, websocket=True)
 
 
+@pytest.mark.quick
 def test_soft_line_pause_compaction_and_recovery(caller, backend):
     caller.say("say 66000")
     advised = caller.say("say 4000")
@@ -46,6 +47,7 @@ def test_nobody_is_there_to_read_a_pause(guard):
     assert caller.say("next").response["error"]["code"] == "invalid_prompt"
 
 
+@pytest.mark.quick
 def test_a_chained_compaction_that_overflows_is_retried_in_full_and_fitted(caller, backend):
     backend.window = 60_000
     caller.say("Read these: é.")

@@ -9,12 +9,16 @@ import subprocess
 import threading
 from pathlib import Path
 
+from rig import ROOT
 from rig.proxy import bare_environment
 
 NPM_BIN = Path(__file__).parent / "npm" / "node_modules" / ".bin"
+NODE_BIN = ROOT / ".cache" / "node" / "bin"
+"""A newer Node, if the scripts had to install one."""
 
 _CODEX_CONFIG = """
 model = "{model}"
+{extra}
 check_for_update_on_startup = false
 cli_auth_credentials_store = "file"
 sandbox_mode = "danger-full-access"
@@ -43,6 +47,11 @@ base_url = "{url}/v1"
 wire_api = "responses"
 supports_websockets = {websocket}
 """
+_QUIET_GEMINI = {
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False},
+}
 
 
 class Agent:
@@ -54,6 +63,7 @@ class Agent:
         self.work.mkdir(exist_ok=True)
         self.executable = str(NPM_BIN / self.name)
         self.environment = bare_environment(self.home, TERM="xterm-256color")
+        self.environment["PATH"] = f"{NODE_BIN}{os.pathsep}{self.environment['PATH']}"
 
     def run(self, *arguments, prefix=(), stdin=""):
         with subprocess.Popen(
@@ -78,7 +88,9 @@ class Agent:
 class Codex(Agent):
     name = "codex"
 
-    def connect(self, url, *, model="gpt-5.5", provider="api", websocket=True, home_url=None):
+    def connect(
+        self, url, *, model="gpt-5.5", provider="api", websocket=True, home_url=None, extra=""
+    ):
         """`provider` is api (a key), chatgpt (a sign-in) or custom."""
         settings = {
             "api": f'openai_base_url = "{url}/v1"',
@@ -86,7 +98,11 @@ class Codex(Agent):
             "custom": _CUSTOM_PROVIDER.format(url=url, websocket=json.dumps(websocket)),
         }
         config = _CODEX_CONFIG.format(
-            model=model, home_url=home_url or url, provider=settings[provider], work=self.work
+            extra=extra,
+            model=model,
+            home_url=home_url or url,
+            provider=settings[provider],
+            work=self.work,
         )
         key = {"auth_mode": "apikey", "OPENAI_API_KEY": "dummy"}
         directory = self.home / ".codex"
@@ -99,6 +115,9 @@ class Codex(Agent):
 
     def exec(self, *arguments, **options):
         return self.run("exec", "--skip-git-repo-check", *arguments, **options)
+
+    def ask(self, text, *, resume=False, **options):
+        return self.exec(*["resume", "--last"] * resume, "-", stdin=text, **options)
 
 
 def _sign_in():
@@ -189,13 +208,15 @@ class ClaudeCode(Agent):
         return self
 
     def ask(self, text, *, resume=False, **options):
-        return self.run("-p", text, *["-c"] * resume, "--allowedTools", "Bash,Agent", **options)
+        return self.run(
+            "-p", text, *["-c"] * resume, "--allowedTools", "Bash,Agent,Read", **options
+        )
 
 
 class OpenCode(Agent):
     name = "opencode"
 
-    def connect(self, url, *, api, limit=True):
+    def connect(self, url, *, api, limit=200_000, output=8000):
         options = {"options": {"baseURL": f"{url}/v1", "apiKey": "dummy"}}
         provider, model, extra = {
             "responses": ("openai", "gpt-5.2", {}),
@@ -203,11 +224,13 @@ class OpenCode(Agent):
             "chat": ("openai-compatible", None, {}),
         }[api]
         if not (model and limit):
-            limits = {"limit": {"context": 200_000, "output": 8000}} if limit else {}
+            limits = {"limit": {"context": limit, "output": output}} if limit else {}
+            limits |= {"modalities": {"input": ["text", "image"], "output": ["text"]}}
+            small = {"limit": {"context": 50_000, "output": output}}
             provider, model, extra = (
                 "local",
                 "m",
-                {"npm": f"@ai-sdk/{provider}", "models": {"m": limits}},
+                {"npm": f"@ai-sdk/{provider}", "models": {"m": limits, "small": small}},
             )
         config = {"provider": {provider: options | extra}, "model": f"{provider}/{model}"}
         self.environment |= {
@@ -219,5 +242,55 @@ class OpenCode(Agent):
         }
         return self
 
-    def ask(self, text, *, resume=False, **options):
-        return self.run("run", *["-c"] * resume, text, **options)
+    def ask(self, text, *, resume=False, model=None, **options):
+        other = ["-m", f"local/{model}"] if model else []
+        return self.run("run", *["-c"] * resume, *other, text, **options)
+
+
+class QwenCode(Agent):
+    name = "qwen"
+
+    def connect(self, url):
+        self.environment |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy"}
+        _write_json(self.home / ".qwen/settings.json", _QUIET_GEMINI)
+        return self
+
+    def ask(self, text, **options):
+        return self.run("--yolo", "--auth-type", "openai", "-m", "gpt-4o", "-p", text, **options)
+
+
+class Copilot(Agent):
+    name = "copilot"
+
+    def connect(self, url):
+        provider = {"BASE_URL": f"{url}/v1", "API_KEY": "dummy", "TYPE": "openai"}
+        provider["MAX_PROMPT_TOKENS"] = "128000"
+        self.environment |= {f"COPILOT_PROVIDER_{name}": value for name, value in provider.items()}
+        self.environment |= {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_AUTO_UPDATE": "false",
+            "COPILOT_MODEL": "gpt-4o",
+        }
+        return self
+
+    def ask(self, text, **options):
+        return self.run("--allow-all", "-p", text, **options)
+
+
+class Pi(Agent):
+    name = "pi"
+
+    def connect(self, url, *, api="openai-completions"):
+        models = [{"id": "gpt-4o", "contextWindow": 128_000}]
+        provider = {"baseUrl": f"{url}/v1", "api": api, "apiKey": "dummy", "models": models}
+        _write_json(self.home / ".pi/agent/models.json", {"providers": {"local": provider}})
+        self.environment |= {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+        return self
+
+    def ask(self, text, **options):
+        return self.run("--provider", "local", "--model", "gpt-4o", "-p", text, **options)
+
+
+def _write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))

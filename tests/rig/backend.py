@@ -1,7 +1,7 @@
 """The stand-in model backend: three APIs over HTTP, and Responses over WebSocket.
 
-It enforces a window with real o200k_base counts. Like the real one, it rejects an unknown
-`previous_response_id` and a call without its output.
+It enforces a window with real o200k_base counts, limits on bytes and images, and the rules for a
+history in `checks`.
 """
 
 import asyncio
@@ -10,15 +10,22 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from os.path import commonprefix
 
 import zstandard
 from aiohttp import web
 
-from rig import formats
+from rig import checks, formats, refusals
 from rig.formats import Step
 
 _APIS = {"/responses": "responses", "/messages": "messages", "/chat/completions": "chat"}
-_SUMMARY_PROMPTS = "CONTEXT CHECKPOINT COMPACTION", "CRITICAL: Respond with TEXT ONLY"
+_SUMMARY_PROMPTS = (
+    "CONTEXT CHECKPOINT COMPACTION",
+    "create a detailed summary of the conversation",
+    "You are the component that summarizes",
+)
+_DROPPED = 599
+_OUTPUT_KEYS = "max_tokens", "max_completion_tokens", "max_output_tokens"
 
 
 @dataclass
@@ -32,8 +39,13 @@ class Call:
     text: str = ""
     tokens: int = 0
     reported: int = 0
-    error: dict | None = None
+    credential: str = ""
+    status: int = 200
+    error: dict | str | None = None
     overflowed: bool = False
+    """It was refused as too large, in whatever way."""
+    repeats: float = 0
+    """The share of the last accepted turn that this one begins with."""
 
     @property
     def model(self):
@@ -53,7 +65,8 @@ class Call:
         return (
             any(item.get("type") == "compaction_trigger" for item in self.items[-1:])
             or any(prompt in self.last_user_text for prompt in _SUMMARY_PROMPTS)
-            or "You are a context summarization agent" in self.text[:100]
+            or "You are a context summarization" in self.text[:100]
+            or "You are the component that summarizes" in self.text[:100]
         )
 
 
@@ -61,9 +74,20 @@ class Call:
 class Backend:
     model: Callable[[Call], Step] = lambda call: Step("OK")
     window: int = 10**9
+    windows: dict = field(default_factory=dict)
+    """For the models whose window is another."""
+    counts_output: bool = False
+    most_bytes: int = 2**40
+    most_images: int = 10**6
+    bills_images_as_text: bool = False
+    drops_compactions_over: int = 10**9
+    appends_frames: bool = False
+    """As a gateway that takes a frame with no parent and no reply in it as the next message."""
+    most_calls: int = 10**9
+    """After that every request is unauthorised, which ends a client's loop."""
     websocket: bool = True
     overflow: str = "status"
-    """status (a 400, or an error frame), event (inside a 200 stream), or llama.cpp."""
+    """status (a 400, or an error frame), event (inside a 200 stream), 502 or llama.cpp."""
     hides_reasoning: bool = False
     """Usage leaves out the reasoning of earlier replies, and so do the limits on a chain."""
     counts: bool = True
@@ -73,10 +97,12 @@ class Backend:
     tls: object = None
     handler: Callable | None = None
     """Answers every request instead, for replies that no working backend would send."""
+    routes: dict = field(default_factory=dict)
+    """Handlers for single paths."""
     calls: list = field(default_factory=list)
 
     def __enter__(self):
-        self._stored = {}
+        self._stored, self._reasoning_of, self._last_turn = {}, {}, ""
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -101,6 +127,10 @@ class Backend:
     def compactions(self):
         return [call for call in self.calls if call.is_compaction and not call.error]
 
+    @property
+    def input_tokens(self):
+        return sum(call.tokens for call in self.calls if not call.error)
+
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
@@ -119,8 +149,8 @@ class Backend:
             task.cancel()
 
     async def _route(self, request):
-        if self.handler:
-            return await self.handler(request)
+        if handler := self.routes.get(request.path, self.handler):
+            return await handler(request)
         api = next((api for path, api in _APIS.items() if request.path.endswith(path)), None)
         if request.path.endswith("/accounts/check"):  # Codex asks before using a ChatGPT sign-in.
             account = {
@@ -140,8 +170,14 @@ class Backend:
         if request.headers.get("content-encoding") == "zstd":
             raw = zstandard.ZstdDecompressor().stream_reader(raw).read()
         call, body, events = self._answer(api, "http", raw)
+        key = request.headers.get("x-api-key") or request.headers.get("authorization", "")
+        call.credential = key.removeprefix("Bearer ")
+        if call.status == _DROPPED:
+            request.transport.abort()
+        if isinstance(call.error, str):
+            return web.Response(text=call.error, status=call.status, content_type="text/html")
         if not events or not call.body.get("stream"):
-            return web.json_response(body, status=400 if call.error else 200)
+            return web.json_response(body, status=call.status)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with suppress(ConnectionError):
             await response.prepare(request)
@@ -153,11 +189,18 @@ class Backend:
     async def _socket(self, request):
         socket = web.WebSocketResponse(max_msg_size=0, compress=False)
         await socket.prepare(request)
+        carried = []
         with suppress(ConnectionError):
             async for message in socket:
                 if '"response.create"' in message.data:
-                    _, body, events = self._answer("responses", "websocket", message.data)
-                    for event in events or [body | {"status": 400}]:
+                    call, body, events = self._answer(
+                        "responses", "websocket", message.data, carried
+                    )
+                    if call.status == _DROPPED:
+                        request.transport.abort()
+                    if self.appends_frames and not call.error:
+                        carried = [*call.items, *body["output"]]
+                    for event in events or [body | {"status": call.status}]:
                         await socket.send_json(event)
                         await self._breathe()
         return socket
@@ -166,43 +209,78 @@ class Backend:
         if self.pace:
             await asyncio.sleep(self.pace)
 
-    def _answer(self, api, transport, raw):
+    def _answer(self, api, transport, raw, carried=()):
         body = json.loads(raw)
         items = body.get("input", body.get("messages"))
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
         call = Call(api, transport, body, items, reported=len(raw) // 4)
         if self.counts:
             self.calls.append(call)
-            self._judge(call)
+            call.status, call.error = self._judge(call, len(raw), carried) or (200, None)
         if call.error:
             return call, {"type": "error", "error": call.error}, self._error_events(call)
         step = Step() if body.get("generate") is False else self.model(call)
         reply, events = formats.REPLIES[api](call, step)
         if api == "responses" and self.counts:
-            self._stored[reply["id"]] = call.items + reply["output"]
+            self._store(call, reply)
         return call, reply, events
 
-    def _judge(self, call):
+    def _store(self, call, reply):
+        self._stored[reply["id"]] = call.items + reply["output"]
+        if conversation := call.body.get("conversation"):
+            self._stored[conversation] = self._stored[reply["id"]]
+        if call.body.get("store", True):
+            first, *rest = reply["output"] or [{}]
+            self._reasoning_of |= {
+                i["id"]: first["id"] for i in rest if first["type"] == "reasoning"
+            }
+
+    def _judge(self, call, size, carried):
         body, parent = call.body, call.body.get("previous_response_id")
+        if len(self.calls) > self.most_calls:
+            return 401, {"type": "authentication_error", "message": "The stand-in has had enough."}
         if parent is not None and parent not in self._stored:
-            call.error = {"code": "previous_response_not_found", "message": "Unknown response."}
-            return
-        call.items = self._stored.get(parent, []) + call.items
+            return refusals.invalid("Unknown response.", code="previous_response_not_found")
+        replays = any(i.get("role") == "assistant" or "call_id" in i for i in call.items)
+        earlier = self._stored.get(parent or body.get("conversation"), [] if replays else carried)
+        call.items = [*earlier, *call.items]
         call.text, tokens = formats.read(
             [body.get("instructions") or body.get("system"), call.items]
         )
+        if self.bills_images_as_text:
+            tokens += len(json.dumps(formats.images(call.items))) * 2 // 3
         call.tokens = call.reported = tokens + formats.count(json.dumps(body.get("tools", [])))
         if self.hides_reasoning:
-            call.reported -= formats.read([i for i in call.items if i.get("type") == "reasoning"])[
-                1
-            ]
+            reasoning = [item for item in call.items if item.get("type") == "reasoning"]
+            call.reported -= formats.read(reasoning)[1]
 
-        if (call.reported if parent else call.tokens) > self.window:
-            style = "messages" if call.api == "messages" else self.overflow
-            call.error = formats.overflow_error(style, call.tokens, self.window)
+        if refusal := self._too_large(call, size, call.reported if parent else call.tokens):
             call.overflowed = True
-        elif _call_ids(call.items, "_call") != _call_ids(call.items, "_call_output"):
-            call.error = {"code": "invalid_request_error", "message": "No tool output found."}
+            return refusal
+        if call.api == "responses":
+            complaint = checks.responses(call.items, self._reasoning_of)
+        else:
+            complaint = getattr(checks, call.api)(call.items)
+        if not complaint and call.tools and not call.is_compaction:
+            self._compare_with_last_turn(call)
+        return complaint and refusals.invalid(complaint)
+
+    def _too_large(self, call, size, tokens):
+        window = self.windows.get(call.model, self.window)
+        output = sum(call.body.get(key) or 0 for key in _OUTPUT_KEYS) * self.counts_output
+        if size > self.most_bytes:
+            return refusals.of_bytes(call.api)
+        if (images := len(formats.images(call.items))) > self.most_images:
+            return refusals.of_images(images, self.most_images)
+        if tokens + output > window:
+            return refusals.of_tokens(self.overflow, call.api, call.tokens, output, window)
+        if call.is_compaction and tokens > self.drops_compactions_over:
+            return _DROPPED, {"message": "dropped"}
+        return None
+
+    def _compare_with_last_turn(self, call):
+        before, self._last_turn = self._last_turn, json.dumps(checks.canonical(call.items))[:-1]
+        call.repeats = len(commonprefix([before, self._last_turn])) / (len(before) or 1)  # noqa: RUF071
 
     def _error_events(self, call):
         if not call.overflowed or self.overflow != "event":
@@ -219,7 +297,3 @@ class Backend:
 async def _leave_untyped(request, response):
     if getattr(response, "untyped", False):
         response.headers.popall("content-type", None)
-
-
-def _call_ids(items, ending):
-    return {item["call_id"] for item in items if item.get("type", "").endswith(ending)}

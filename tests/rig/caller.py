@@ -5,16 +5,18 @@ import uuid
 from dataclasses import dataclass, field
 
 import httpx
+from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
 PATHS = {"responses": "/v1/responses", "messages": "/v1/messages", "chat": "/v1/chat/completions"}
+HISTORY = {"responses": "input", "messages": "messages", "chat": "messages"}
 TOOLS = [{"type": "function", "name": name, "description": "A tool."} for name in ("read", "edit")]
 _LAST_FRAMES = "response.completed", "response.incomplete", "response.failed", "error"
 _http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))
 
 
-def post(url, content, headers=None):
-    return _http.post(url, content=content, headers=headers)
+def post(url, content, headers=None, *, follow=False):
+    return _http.post(url, content=content, headers=headers, follow_redirects=follow)
 
 
 def get(url):
@@ -73,7 +75,7 @@ class Caller:
     def __init__(
         self, url, client="codex", api="responses", *, model="gpt-5.5", websocket=False, tls=None
     ):
-        self.tls = tls
+        self.tls, self.follows = tls, True
         self.url, self.client, self.api, self.model = url + PATHS[api], client, api, model
         self.thread, self.history, self.metadata = str(uuid.uuid4()), [], {}
         name = {"claude": "x-claude-code-session-id", "opencode": "x-opencode-session-id"}
@@ -83,7 +85,7 @@ class Caller:
             self.reconnect()
 
     def reconnect(self):
-        self._chain = "", 0
+        self._chain, self._sent = ("", 0), 0
         self.socket = connect(
             self.url.replace("http", "ws", 1),
             additional_headers=self.headers | {"originator": "codex-tui"},
@@ -119,7 +121,7 @@ class Caller:
 
     def body(self, kind="turn", **extra):
         body = {"model": self.model, "stream": True, "tools": TOOLS}
-        body["input" if self.api == "responses" else "messages"] = self.history
+        body[HISTORY[self.api]] = self.history
         if self.api == "chat":
             body["stream_options"] = {"include_usage": True}
         if self.client == "codex":
@@ -128,7 +130,7 @@ class Caller:
 
     def post(self, body, **headers):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        reply = post(self.url, content, self.headers | headers)
+        reply = post(self.url, content, self.headers | headers, follow=self.follows)
         return Heard(events_of(reply.content), reply.content, reply.status_code, reply.headers)
 
     def listen(self):
@@ -140,5 +142,13 @@ class Caller:
     def _socket(self, kind, extra):
         parent, known = self._chain
         chained = {"previous_response_id": parent, "input": self.history[known:]} if parent else {}
-        self.socket.send(json.dumps(self.body(kind, type="response.create", **chained | extra)))
-        return self.listen()
+        try:
+            self.socket.send(json.dumps(self.body(kind, type="response.create", **chained | extra)))
+            return self.listen()
+        except ConnectionClosed:
+            if self._sent == 0:
+                raise
+            self.reconnect()
+            return self._socket(kind, extra)
+        finally:
+            self._sent += 1

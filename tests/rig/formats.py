@@ -8,11 +8,13 @@ from functools import lru_cache
 
 import bpe_openai
 
+from rig import checks
+
 _encode = bpe_openai.get_encoding("o200k_base").encode_ordinary
 _serial = itertools.count(1)
 
 IMAGE_TOKENS = 1500
-OVERFLOW_MESSAGE = "Your input exceeds the context window of this model."
+_ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs", "compaction": "cmp"}
 
 
 @lru_cache(maxsize=4096)
@@ -38,10 +40,12 @@ def read(value):
     if isinstance(value, str):
         return value, count(value)
     if isinstance(value, dict):
-        if value.get("type") in ("input_image", "image", "image_url"):
+        if _is_image(value):
             return "", IMAGE_TOKENS
         if value.get("type") in ("reasoning", "compaction") and value.get("encrypted_content"):
             return unseal(value["encrypted_content"])
+        if value.get("type") == "thinking":
+            return "", count(value["thinking"])
         keys = "text", "content", "output", "arguments", "input", "tool_calls", "function"
         parts = [read(value[key]) for key in keys if value.get(key)]
         if value.get("command") or value.get("tools"):
@@ -49,6 +53,16 @@ def read(value):
     else:
         parts = [read(part) for part in value or ()]
     return "\n".join(text for text, _ in parts), sum(tokens + 1 for _, tokens in parts)
+
+
+def _is_image(part):
+    return part.get("type") in ("input_image", "image", "image_url")
+
+
+def images(value):
+    if isinstance(value, dict):
+        return [value] if _is_image(value) else images([*value.values()])
+    return [image for part in value for image in images(part)] if isinstance(value, list) else []
 
 
 @dataclass
@@ -90,7 +104,9 @@ def responses_reply(call, step):
     for n, (name, arguments) in enumerate(step.calls):
         call_item = {"type": "function_call", "name": name, "call_id": f"call_{id}_{n}"}
         items.append(call_item | {"arguments": json.dumps(arguments), "status": "completed"})
-    items = [item | {"id": f"{item['type'][:2]}_{id}_{n}"} for n, item in enumerate(items)]
+    items = [
+        item | {"id": f"{_ID_PREFIXES[item['type']]}_{id}_{n}"} for n, item in enumerate(items)
+    ]
 
     head = {"id": f"resp_{id}", "object": "response", "created_at": 1, "model": call.model}
     usage = {
@@ -107,6 +123,8 @@ def responses_reply(call, step):
         empty = {"content": []} if item["type"] == "message" else {}
         events.append({"type": "response.output_item.added", **at, "item": item | empty})
         delta = {"type": "response.output_text.delta", "item_id": item["id"], "content_index": 0}
+        part = {"type": "response.content_part.added", "part": {"type": "output_text", "text": ""}}
+        events += [delta | at | part] * bool(empty)
         events += [delta | at | {"delta": piece} for piece in step.pieces() if empty]
         events.append({"type": "response.output_item.done", **at, "item": item})
     events.append({"type": "response.completed", "response": body})
@@ -116,6 +134,10 @@ def responses_reply(call, step):
 def messages_reply(call, step):
     id = next(_serial)
     blocks = [{"type": "text", "text": step.text}] if step.text else []
+    if step.reasoning:
+        signature = ".".join(checks.binding(call.items))
+        thought = {"type": "thinking", "thinking": " hm" * step.reasoning, "signature": signature}
+        blocks.insert(0, thought)
     for n, (name, arguments) in enumerate(step.calls):
         blocks.append(
             {"type": "tool_use", "id": f"toolu_{id}_{n}", "name": name, "input": arguments}
@@ -129,6 +151,9 @@ def messages_reply(call, step):
     for index, block in enumerate(blocks):
         if block["type"] == "text":
             empty, deltas = {"text": ""}, [{"type": "text_delta", "text": p} for p in step.pieces()]
+        elif block["type"] == "thinking":
+            empty = {"thinking": "", "signature": ""}
+            deltas = [{"type": f"{key}_delta", key: block[key]} for key in empty]
         else:
             empty = {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
@@ -153,6 +178,7 @@ def chat_reply(call, step):
         for n, (name, arguments) in enumerate(step.calls)
     ]
     tools = {"tool_calls": calls} if calls else {}
+    tools |= {"reasoning_content": " hm" * step.reasoning} if step.reasoning else {}
     head = {"id": f"chatcmpl-{id}", "created": 1, "model": call.model}
     usage = {
         "prompt_tokens": call.reported,
@@ -174,19 +200,3 @@ def chat_reply(call, step):
 
 
 REPLIES = {"responses": responses_reply, "messages": messages_reply, "chat": chat_reply}
-
-
-def overflow_error(style, tokens, window):
-    if style == "llama.cpp":
-        message = f"request ({tokens} tokens) exceeds the available context size ({window} tokens)"
-        return {
-            "message": message,
-            "code": 400,
-            "type": "exceed_context_size_error",
-            "n_ctx": window,
-        }
-    if style == "messages":
-        message = f"prompt is too long: {tokens} tokens > {window} maximum"
-        return {"type": "invalid_request_error", "message": message}
-    code = "context_length_exceeded"
-    return {"type": "invalid_request_error", "code": code, "message": OVERFLOW_MESSAGE}

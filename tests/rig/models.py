@@ -13,8 +13,13 @@ FINISHED = "ALL PARTS READ"
 def shell(call, command):
     if "exec_command" in call.tools:
         return "exec_command", {"cmd": command, "login": False}
-    name = "Bash" if "Bash" in call.tools else "bash"
+    name = next(name for name in ("Bash", "run_shell_command", "bash") if name in call.tools)
     return name, {"command": command, "description": "Read a part"}
+
+
+def view(call, path):
+    tools = {"view_image": "path", "Read": "file_path", "read": "filePath"}
+    return next((name, {key: str(path)}) for name, key in tools.items() if name in call.tools)
 
 
 @dataclass
@@ -23,28 +28,40 @@ class Task:
 
     batches: list[list[int]]
     """The size in tokens of each file of each step."""
+    images: int = 0
+    """Screenshots that it looks at in each step."""
+    image_side: int = 300
     reasoning: int = 0
+    chatter: int = 0
+    """Tokens that it writes in each step."""
     summary_tokens: int = 200
+    summary: str = "good"
+    """good, blank, or vague: without the task."""
 
     def prepare(self, directory):
         self._directory = directory
         for step, batch in enumerate(self.batches, 1):
             for n, tokens in enumerate(batch):
                 (directory / f"{step}-{n}.log").write_text(samples.logs(tokens, f"{step}-{n}"))
+            for n in range(self.images):
+                png = samples.noise(self.image_side, f"{step}-{n}")
+                (directory / f"{step}-{n}.png").write_bytes(png)
 
     @property
     def done(self):
         """Whether every file was really read."""
         read = self._directory / "read.txt"
         files = {path.name for path in self._directory.glob("*.log")}
-        return read.exists() and set(read.read_text().split()) == files
+        return set(read.read_text().split() if read.exists() else ()) == files
 
     def __call__(self, call):
         step = max(map(int, re.findall(r"step (\d+) is done", call.text)), default=0)
         knows_task = "PELICAN" in call.text
         if call.is_compaction:
-            task = "Codeword: PELICAN. " * knows_task
-            return _summary(f"{task}Step by step: step {step} is done.", self.summary_tokens)
+            task = "Codeword: PELICAN. " * (knows_task and self.summary != "vague")
+            progress = f"Step by step: step {step} is done."
+            blank = self.summary == "blank"
+            return Step(reasoning=50) if blank else _summary(task + progress, self.summary_tokens)
         if not call.tools:
             return Step("A title")
         if not knows_task:
@@ -55,7 +72,9 @@ class Task:
         commands = [
             f"cat {f}; echo {f} >> read.txt; echo step $(({step}+1)) is done" for f in names
         ]
-        return Step(calls=[shell(call, c) for c in commands], reasoning=self.reasoning)
+        looks = [view(call, self._directory / f"{step + 1}-{n}.png") for n in range(self.images)]
+        text = samples.prose(self.chatter, step) if self.chatter else ""
+        return Step(text, [*looks, *(shell(call, c) for c in commands)], self.reasoning)
 
 
 def _summary(facts, tokens):

@@ -1,21 +1,16 @@
 """Drives the pure rules with numbers alone."""
 
+from itertools import count
+
 from context_guard.core.guard import Guard
-from context_guard.core.model import (
-    Abilities,
-    Content,
-    Kind,
-    Makeup,
-    Origin,
-    Overflow,
-    Reply,
-    Request,
-    Usage,
-)
-from context_guard.core.policy import Mode, Rules
+from context_guard.core.items import Item, Makeup, Part
+from context_guard.core.model import Habits, Kind, Origin, Refusal, Reply, Request, Unit, Usage
+from context_guard.core.rules import Action, Mode, Rules
 from context_guard.core.table import Figures, Table
 
-COMPACTS = Abilities(compacts_on_cue=True, resends_compaction=True)
+AGENT = {"habits": Habits(resends_chain=True), "possible": set(Action)}
+RECOVERS = {"habits": Habits(recovers_alone=True), "possible": set(Action)}
+SCRIPT = {"habits": None, "possible": {Action.PAUSE, Action.OVERFLOW, Action.RETRY}}
 TABLE = Table(
     {
         "m": Figures(100_000, 100_000),
@@ -23,30 +18,48 @@ TABLE = Table(
         "small": Figures(50_000, 50_000),
     }
 )
+_keys = count(10**9)
+
+
+def item(part, tokens, call="", key=None):
+    return Item(key or next(_keys), Part[part.upper()], tokens, 4 * tokens, call)
 
 
 class Driver:
     def __init__(self, mode="auto", repeat=10):
         self.guard = Guard(TABLE, Rules(65, 69, repeat, Mode(mode)))
         self.now = 1_000_000
+        self._possible = {}
 
     def ask(self, tokens, kind="turn", thread="t", model="m", host="h", **fields):
-        who = {"attended": True, "abilities": COMPACTS, "generation": None, "named": True}
-        who = {name: fields.pop(name, default) for name, default in who.items()}
-        content = Content(model, Makeup(messages=tokens), **{"newest_message": 5} | fields)
+        """`tokens` in all: tool `output`, then the model's words, then a `typed` message."""
+        fields = AGENT | fields
+        possible, typed = fields.pop("possible"), min(tokens, fields.pop("typed", 5))
+        output, preamble = fields.pop("output", 0), fields.pop("preamble", 0)
+        who = {name: fields.pop(name) for name in Origin._fields if name in fields}
+        items = fields.pop("items", None) or [
+            *([item("call", 0, "c", 1), item("output", output, "c", 2)] if output else []),
+            *([item("file", 0)] if fields.pop("uncertain", False) else []),
+            item("assistant", tokens - typed - output),
+            *([item("user", typed)] if typed else []),
+        ]
+        origin = Origin("c", thread, **who)
+        preamble = [item("instructions", preamble, key=3)]
+        size = sum(item.bytes for item in items)
+        request = Request(host, model, items, preamble, Kind(kind), origin, size, **fields)
         self.now += 1
-        return self.guard.assess(
-            Request(host, Origin("c", thread, Kind(kind), **who), content), self.now
-        )
+        verdict = self.guard.assess(request, self.now, possible)
+        self._possible[verdict.thread.id] = possible
+        return verdict.shortened() if verdict.decision.action == "forward" else verdict
 
     def accept(self, verdict, usage=None, output=0, **fields):
         usage = Usage(verdict.size if usage is None else usage, output)
         self.guard.on_reply(verdict, Reply(usage, Makeup(messages=output), **fields), self.now)
         return verdict
 
-    def reject(self, verdict, limit=None):
-        self.guard.on_overflow(verdict, Overflow(limit), self.now)
-        return verdict
+    def reject(self, verdict, limit=None, unit="tokens", output=0):
+        refusal, possible = Refusal(Unit(unit), limit, output), self._possible[verdict.thread.id]
+        return self.guard.on_refusal(verdict, refusal, self.now, possible)
 
     def turn(self, tokens, **fields):
         """The action taken on a turn, which the backend accepts if it gets there."""
@@ -54,6 +67,12 @@ class Driver:
         if verdict.decision.action == "forward":
             self.accept(verdict)
         return verdict.decision.action
+
+    def refused(self, tokens, limit=None, **fields):
+        """The action taken on a request that goes upstream, and is refused."""
+        verdict = self.ask(tokens, **fields)
+        assert verdict.decision.action == "forward"
+        return self.reject(verdict, limit).decision.action
 
     def compact(self, tokens, **fields):
         return self.accept(self.ask(tokens, "compaction", **fields))

@@ -1,6 +1,8 @@
-"""Text of known kinds and sizes."""
+"""Text and images of known kinds and sizes."""
 
 import random
+import struct
+import zlib
 
 from rig.formats import count
 
@@ -30,3 +32,13 @@ def logs(tokens, seed=0):
         lines.append(line + f"{rng.choice(_WORDS)} rc={rng.randrange(600)} {rng.random():.4f}s\n")
         tokens -= count(lines[-1])
     return "".join(lines)
+
+
+def noise(side, seed=0):
+    """A square PNG that does not compress: three bytes a pixel."""
+    rng = random.Random(seed)
+    rows = b"".join(b"\0" + rng.randbytes(3 * side) for _ in range(side))
+    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows, 1), b"IEND"
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

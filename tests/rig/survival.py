@@ -1,5 +1,6 @@
-"""Long tasks for the real `codex exec`, against a backend that enforces its window."""
+"""Running one long task with a real client, alone or behind the guard."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
@@ -9,90 +10,73 @@ from rig.backend import Backend
 from rig.models import FINISHED, PROMPT, Task
 from rig.proxy import Proxy
 
+MOST_CALLS = 90
+
+
+def one_prompt(connect, backend):
+    return connect().ask(PROMPT)
+
 
 @dataclass
 class Scenario:
     name: str
-    most_rejections: int
+    agent: type
     task: dict
     backend: dict
-    codex: dict = field(default_factory=dict)
-    wedged_first: bool = False
-
-
-_DOZEN = [19_000] * 12
-SCENARIOS = {
-    "steady": Scenario(
-        "Steady growth past a 272k window", 0, {"batches": [[15_000]] * 22}, {"window": 272_000}
-    ),
-    "jump": Scenario(
-        "One step returns a dozen large logs and jumps past the window",
-        0,
-        {"batches": [[15_000]] * 4 + [_DOZEN, [5000]]},
-        {"window": 272_000},
-    ),
-    "hidden reasoning": Scenario(
-        "Usage leaves out earlier reasoning, but full resends are judged with it",
-        0,
-        {"batches": [[2000]] * 30, "reasoning": 10_000},
-        {"window": 272_000, "hides_reasoning": True},
-    ),
-    "low wall": Scenario(
-        "The backend's wall is 120k while the catalog says 272k",
-        1,
-        {"batches": [[15_000]] * 20},
-        {"window": 120_000},
-    ),
-    "wedged": Scenario(
-        "A thread wedged before the guard was started, then resumed",
-        2,
-        {"batches": [[15_000]] * 4 + [_DOZEN, [5000]]},
-        {"window": 272_000},
-        wedged_first=True,
-    ),
-    "local": Scenario(
-        "An unknown local model with a 64k window and llama.cpp's error",
-        1,
-        {"batches": [[8000]] * 16},
-        {"window": 65_536, "overflow": "llama.cpp"},
-        {"model": "local-coder", "provider": "custom"},
-    ),
-    "far wall": Scenario(
-        "The wall is so far below the guard's belief that the compaction is rejected too",
-        4,
-        {"batches": [[15_000]] * 2 + [[19_000] * 6, [5000], [5000]]},
-        {"window": 64_000},
-    ),
-}
+    connect: dict = field(default_factory=dict)
+    script: Callable = one_prompt
+    """Given a way to connect the agent, returns the run that counts."""
+    must: str = "finish"
+    """Guarded: finish, be no worse, or else stop with this text in its output."""
+    most_refusals: int = MOST_CALLS
 
 
 @dataclass
 class Result:
-    survived: bool
+    finished: bool
     exit_code: int | None
-    """None if Codex hung, and had to be stopped."""
+    """None if the client hung, and had to be stopped."""
     output: str = field(repr=False)
     backend: Backend = field(repr=False)
     ledger: list = field(repr=False)
 
+    @property
+    def outcome(self):
+        if self.finished:
+            return "finished"
+        if len(self.backend.calls) > self.backend.most_calls:
+            return "looped"
+        if self.exit_code is None:
+            return "hung"
+        return "stopped" if "[ctxguard]" in self.output else f"exit {self.exit_code}"
 
-def attempt(scenario, directory, *, websocket, guarded=True, prompt=PROMPT, **settings):
-    task, codex = Task(**scenario.task), Codex(directory)
-    task.prepare(codex.work)
+    def shortfall(self, scenario):
+        """What a guarded run failed to do, if anything."""
+        invalid = [c.error for c in self.backend.calls if c.status == 400 and not c.overflowed]
+        if invalid or self.backend.rejections > scenario.most_refusals:
+            return f"{self.backend.rejections} refusals, and invalid requests: {invalid}"
+        if scenario.must == "finish":
+            return None if self.finished else self.output[-1500:]
+        stopped = self.outcome == "stopped" and scenario.must in " ".join(self.output.split())
+        return None if scenario.must == "be no worse" or stopped else self.output[-1500:]
+
+
+def attempt(scenario, directory, *, guarded=True, **settings):
+    task, agent = Task(**scenario.task), scenario.agent(directory)
+    task.prepare(agent.work)
     with ExitStack() as stack:
-        backend = stack.enter_context(Backend(task, websocket=websocket, **scenario.backend))
-        options = {"websocket": websocket, "home_url": backend.url, **scenario.codex}
-        arguments = ["-"]
-        if scenario.wedged_first:
-            first = codex.connect(backend.url, **options).exec("-", stdin=prompt)
-            assert first.returncode and backend.rejections, "the thread did not wedge"
-            backend.calls.clear()
-            arguments, prompt = ["resume", "--last", "-"], "Carry on."
+        backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
         proxy = guarded and stack.enter_context(Proxy(directory / "guard", backend.url, **settings))
+        own = {"websocket": backend.websocket, "home_url": backend.url}
+        options = scenario.connect | (own if scenario.agent is Codex else {})
+
+        def connect(*, direct=False):
+            return agent.connect((backend if direct or not proxy else proxy).url, **options)
+
         try:
-            run = codex.connect((proxy or backend).url, **options).exec(*arguments, stdin=prompt)
+            run = scenario.script(connect, backend)
         except TimeoutExpired as timeout:
             return Result(False, None, str(timeout), backend, [])
-        survived = run.returncode == 0 and FINISHED in run.stdout and task.done
+        finished = run.returncode == 0 and FINISHED in run.stdout and task.done
         ledger = proxy.ledger() if proxy else []
-    return Result(survived, run.returncode, run.stdout + run.stderr, backend, ledger)
+    return Result(finished, run.returncode, run.stderr + run.stdout, backend, ledger)

@@ -30,6 +30,16 @@ class Terminal:
         except TimeoutError:
             raise AssertionError(f"{text!r} never appeared on:\n{self.screen[-4000:]}") from None
 
+    def wait_for_any(self, *texts):
+        return wait_for(lambda: next((text for text in texts if text in self.screen), None))
+
+    def wait_until_still(self):
+        before = None
+        for _ in range(20):
+            if before == (before := self.screen):
+                return
+            time.sleep(1.5)
+
     def type(self, text):
         self._tmux("send-keys", "-l", text)
         self.wait_for(text)

@@ -1,13 +1,14 @@
-"""Wire formats. To add one, write its module and list it here."""
+"""Wire formats. To add one, write its package and list it here."""
 
 from context_guard.apis.base import Api
-from context_guard.apis.chat import Chat
-from context_guard.apis.messages import Messages
-from context_guard.apis.responses import Responses
+from context_guard.apis.chat import CHAT
+from context_guard.apis.messages import MESSAGES
+from context_guard.apis.responses import RESPONSES
 
-APIS: tuple[Api, ...] = (Responses(), Messages(), Chat())
+APIS = RESPONSES, MESSAGES, CHAT
+_BY_ENDING = {ending: api for api in APIS for ending in api.routes}
 
 
 def api_for(path: str) -> Api | None:
     """Model traffic is known by the end of its path, on any host."""
-    return next((api for api in APIS if path.endswith(tuple(api.routes))), None)
+    return next((api for ending, api in _BY_ENDING.items() if path.endswith(ending)), None)

@@ -1,16 +1,22 @@
-"""What each wire format provides."""
+"""What each wire format provides: its requests read and changed, its replies read and written."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 from uuid import uuid4
 
-from context_guard.apis import sse
-from context_guard.apis.wire import Json, dump
-from context_guard.core.model import Content, Kind, Overflow, Reply
-from context_guard.core.verdict import FitPlan
+from context_guard.apis import sse, wire
+from context_guard.apis.sizer import Sizer, texts
+from context_guard.apis.wire import Json
+from context_guard.core.items import Changes, Item
+from context_guard.core.model import Kind, Outcome, Request
+
+Elements = Sequence[Sequence[Item]]
+
+OWN_MARK = "ctxguard"
+"""In the id or the error of every answer, so that another guard on the way learns nothing."""
 
 
 class Head(NamedTuple):
@@ -19,20 +25,75 @@ class Head(NamedTuple):
     headers: Mapping[str, str]
     """Names are in lower case."""
 
+    @property
+    def signed(self) -> bool:
+        return self.headers.get("authorization", "").startswith("AWS4-")
 
-class Prompt(NamedTuple):
-    """A request's content, and the few passages that tell what a client means by it."""
 
-    content: Content
-    kind: Kind
-    system: str
-    last_user_texts: Sequence[str]
-    opening: Sequence[Any]
-    """The items up to the first user message, which stay the same as a conversation grows."""
-    length: int
-    tools: int
-    previous_reply: str = ""
-    """The id that the request chains on, exactly as it was given."""
+class Requests(ABC):
+    history: ClassVar[str]
+    """The field that holds the conversation."""
+
+    @abstractmethod
+    def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...
+
+    @abstractmethod
+    def complete(self, request: Request, head: Head, fields: Json, sizer: Sizer) -> Request:
+        """The request with what its other fields say."""
+
+    @abstractmethod
+    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json | None:
+        """None leaves the element out."""
+
+    def changed(
+        self, elements: Elements, changes: Changes, load: Callable[[int], Json]
+    ) -> Iterator[tuple[int, Json | None]]:
+        """The place of each element that differs, with what it becomes."""
+        for at, items in enumerate(elements):
+            if any(item.key in changes for item in items):
+                yield at, self.change(load(at), items, changes)
+
+    def model(self, head: Head, fields: Json) -> str:
+        return wire.label(fields.get("model") or "")
+
+    def instructions(self, fields: Json) -> list[str]:
+        return []
+
+    def texts(self, element: Json) -> list[str]:
+        return texts(element.get("content"))
+
+
+class Reader(ABC):
+    """Follows one reply."""
+
+    notable: ClassVar[re.Pattern[bytes]]
+    """Only events in which this is found are parsed."""
+
+    opened = False
+    """The event that opens the reply has passed."""
+    id = ""
+    """The id that it gave the reply."""
+
+    def __init__(self, sizer: Sizer) -> None:
+        self.sizer = sizer
+        self.transcript = bytearray()
+        """The event stream so far, which the relay adds to."""
+
+    @abstractmethod
+    def event(self, event: Json) -> Outcome | None:
+        """The outcome, if this event ends the reply."""
+
+    @abstractmethod
+    def whole(self, body: Json) -> Outcome:
+        """The outcome of a reply that was not streamed."""
+
+    def end(self) -> Outcome | None:
+        """The outcome, for a format whose streams end without a JSON event to say so."""
+        return None
+
+    def passing_line(self, text: str) -> Sequence[Json]:
+        """Events that show a line at the reply's end, and keep it out of the history."""
+        return ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,80 +110,50 @@ class Say:
 
 
 @dataclass(frozen=True, slots=True)
-class Fail:
+class Error:
     """A synthetic error."""
 
     code: str
     message: str
+    in_stream: bool = False
+    """The client looks for it in a 200 stream, and not under an error status."""
 
 
-Answer = Say | Fail
+Answer = Say | Error
 
 
 class Rendered(NamedTuple):
-    """One answer in both forms. The first event opens the stream; no events means no stream."""
+    """One answer in both forms. Events are for a stream, and `opening` for one not yet open."""
 
     body: Json
-    events: Sequence[Json] = ()
+    events: Sequence[Json]
+    opening: Sequence[Json] = ()
     status: int = 200
 
 
-class Fitted(NamedTuple):
-    body: Json
-    removed: int
-    fits: bool
-    losses: str
+class Appender(ABC):
+    """Adds text to the end of a reply's own. A reply that calls a tool is left alone."""
 
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """A reply that ended with nothing to learn from."""
-
-
-Outcome = Reply | Overflow | Failure
-
-
-class Reader(ABC):
-    """Follows one reply."""
-
-    notable: ClassVar[re.Pattern[bytes]]
-    """Only events in which this is found are parsed."""
-
-    opened = False
-    """The event that opens the reply has passed."""
-    id = ""
-    """The id that it gave the reply, where the events after it have to repeat that."""
-
-    def __init__(self, model: str) -> None:
-        self.model = model
-        self.transcript = bytearray()
-        """The event stream so far, which the transport keeps up to date."""
+    def __init__(self, addition: Callable[[str], str]) -> None:
+        self.addition = addition
+        """What to add, given what the model wrote."""
 
     @abstractmethod
-    def event(self, event: Json) -> Outcome | None:
-        """The outcome, if this event ends the reply."""
+    def event(self, event: Json) -> Sequence[Json] | None:
+        """The events to send in this one's place, or None to pass it as it is."""
 
     @abstractmethod
-    def whole(self, body: Json) -> Outcome:
-        """The outcome of a reply that was not streamed."""
-
-    def end(self) -> Outcome | None:
-        """The outcome, for a format whose streams end without a JSON event to say so."""
-        return None
+    def whole(self, body: Json) -> Json | None: ...
 
 
-class History(NamedTuple):
-    """How to find the items of a conversation in a request's bytes, without parsing them."""
+class Writer(ABC):
+    appender: ClassVar[type[Appender]]
 
-    key: str
-    opening: re.Pattern[bytes]
-    boundary: re.Pattern[bytes]
+    @abstractmethod
+    def render(self, answer: Answer, model: str) -> Rendered: ...
 
-    @classmethod
-    def under(cls, key: str, item_start: str) -> "History":
-        """`item_start` matches how an item begins, and how nothing nested in one does."""
-        opening, boundary = rf'"{key}": ?\[', rf"\}}, ?\{{(?:{item_start})"
-        return cls(key, re.compile(opening.encode()), re.compile(boundary.encode()))
+    def stream(self, events: Sequence[Json], *, last: bool) -> bytes:
+        return b"".join(sse.encode(wire.dump(event), event.get("type")) for event in events)
 
 
 class Frames(NamedTuple):
@@ -133,50 +164,19 @@ class Frames(NamedTuple):
     failure: bytes
 
 
-class Api(ABC):
-    frames: ClassVar[Frames | None] = None
-    routes: ClassVar[Mapping[str, Kind]]
+@dataclass(frozen=True, eq=False)
+class Api:
+    routes: Mapping[str, Kind]
     """Path endings, each with the kind of request it takes."""
-    history: ClassVar[History]
-    reader: ClassVar[type[Reader]]
-
-    @abstractmethod
-    def read(self, head: Head, body: Json) -> Prompt: ...
-
-    @abstractmethod
-    def render(self, answer: Answer, model: str) -> Rendered: ...
-
-    def event_stream(self, events: Sequence[Json]) -> bytes:
-        return b"".join(sse.encode(dump(event), event["type"]) for event in events)
-
-    def passing_line(self, text: str) -> Sequence[Json]:
-        """Events that show a line without putting it in the history, if the format has them."""
-        return ()
-
-    def fit(self, body: Json, estimate: int, plan: FitPlan) -> Fitted | None:
-        """A smaller compaction request, if the format's histories may be edited."""
-        return None
+    requests: Requests
+    reader: type[Reader]
+    writer: Writer
+    frames: Frames | None = None
 
     def kind_at(self, path: str) -> Kind:
         return next(kind for ending, kind in self.routes.items() if path.endswith(ending))
 
 
-def opening(items: list[Json]) -> list[Json]:
-    first = next((at for at, item in enumerate(items) if item.get("role") == "user"), 0)
-    return items[: first + 1]
-
-
-def last_with_role(items: list[Json], *roles: str) -> Json:
-    return next((item for item in reversed(items) if item.get("role") in roles), {})
-
-
-def texts(content: Any) -> list[str]:
-    """The text in a message's content, which every format gives as a string or as parts."""
-    if isinstance(content, str):
-        return [content]
-    return [part["text"] for part in content or () if isinstance(part.get("text"), str)]
-
-
 def fresh_id(prefix: str) -> str:
     """Clients merge replies that share an id."""
-    return f"{prefix}ctxguard{uuid4().hex}"
+    return f"{prefix}{OWN_MARK}{uuid4().hex}"

@@ -1,61 +1,136 @@
-"""Telling "the context is too long" from the errors that only sound like it."""
+"""Telling "too large" from the errors that only sound like it.
+
+Providers reword these often, so each kind is known by what it speaks of and what it says of that.
+"""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from context_guard.apis.base import Failure
-from context_guard.core.model import Overflow
+from context_guard.apis import wire
+from context_guard.apis.base import OWN_MARK
+from context_guard.core.model import Failure, Refusal, Unit
+from context_guard.core.windows import SMALLEST_WINDOW, leaves_room
 
-OVERFLOW_STATUSES = frozenset({400, 413, 422})
+REFUSAL_STATUSES = frozenset({400, 413, 422, 500, 502, 503})
+_TOO_LARGE = 413
+_TIMED_OUT = 408, 502, 504, 524
 
-_CODES = "context_length_exceeded", "exceed_context_size_error"
-_NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?!\d)"
-_PHRASES = re.compile(
-    "|".join(
-        [
-            rf"prompt is too long(?:: [\d,]+ tokens > {_NUMBER} maximum)?",
-            rf"maximum (?:context|prompt) length is {_NUMBER}",
-            rf"exceeds the available context size(?: \({_NUMBER} tokens\))?",
-            rf"input token count .{{0,20}}exceeds the maximum number of tokens allowed \({_NUMBER}",
-            rf"exceeded model token limit: {_NUMBER}",
-            rf"input tokens exceed the configured limit of {_NUMBER}",
-            r"exceeds the context window",
-            r"input is too long for (?:the )?requested model",
-            r"ContextWindowExceededError",
-        ]
-    ),
-    re.IGNORECASE,
+# An error may echo the request, so only these fields are read.
+_TELLING = (
+    "error",
+    "errors",
+    "message",
+    "msg",
+    "detail",
+    "metadata",
+    "raw",
+    "code",
+    "type",
+    "status",
 )
-_ASKED_OUTPUT = re.compile(rf"{_NUMBER} in the (?:completion|output)")
-_SMALLEST_LIMIT = 256
+_MOST_TEXT = 4000
+_NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?!\d)"
+_OVER = r"(?:too (?:long|large|big)|exceed|(?:longer|larger|greater|more) than|overflow|over the)"
 
 
-def read_error(body: Any) -> Overflow | Failure:
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns).replace("#", _NUMBER), re.IGNORECASE | re.DOTALL)
+
+
+_SOMETHING_ELSE = _any_of(
+    r"rate.?limit|per (?:min|hour|day)|\bTP[MD]\b|quota|throttl|credits|please wait",
+    r"context size has been exceeded",  # llama.cpp: the cache that its slots share is full.
+    OWN_MARK,
+)
+_KINDS = {
+    Unit.STALE_REASONING: _any_of(r"bound to a different conversation"),
+    Unit.IMAGES: _any_of(
+        r"too (?:many (?:input )?images|much media)|many-image",
+        rf"(?:number of images|image count|images per).{{0,60}}(?:{_OVER}|max|limit)",
+        r"(?:max\w*|limit)[a-z ]{0,20} (?:number of )?images",
+        r"(?:at most|up to|more than|maximum(?: of)?|limit of) \d+ (?:input )?image",
+    ),
+    Unit.BYTES: _any_of(
+        r"request_too_large|(?:payload|entity|body)(?: size)?(?: is)? (?:too (?:large|big)|exceed)",
+        r"request (?:size )?exceed\w* the max\w* (?:allowed )?(?:size|number of bytes)",
+    ),
+    Unit.TOKENS: _any_of(
+        rf"context.?(?:length|window|size|limit).{{0,60}}{_OVER}",
+        rf"(?:{_OVER}|not fit).{{0,80}}context.?(?:length|window|size|limit)",
+        r"\b(?:prompt|input|conversation|messages|history)(?:[ _](?:tokens?|length|count|size))*"
+        rf"(?: \(?(?:of )?[\d,]+(?: tokens)?\)?)?[ _](?:is |are |was )?{_OVER}",
+        r"max(?:imum)? (?:context|prompt|input) (?:length|window|size) (?:is|of)",
+        r"token limit (?:was )?exceeded|too many (?:input|prompt) tokens",
+        r"exceed\w* (?:the )?(?:model(?:'s)? )?(?:input )?token limit",
+        r"reduce the length of (?:the|your) (?:messages|prompt|input)",
+        r"range of input length|prompt_tokens_exceeded",
+    ),
+}
+# The first of each list that is found.
+_LIMITS = {
+    Unit.TOKENS: [
+        _any_of(r"n_ctx\W{1,3}#"),
+        _any_of(r"> #"),
+        _any_of(r"# (?:tokens? )?maximum"),
+        _any_of(r"max(?:imum)? [a-z ]{0,30}?(?:is|of|allowed):? \(?#", r"\[1, #\]"),
+        _any_of(r"(?:context (?:size|length|window)|limit)(?: is| of|:)? \(?#"),
+    ],
+    Unit.BYTES: [_any_of(r"(?:limit|maximum)[a-z ]{0,20}:? \(?# bytes")],
+    Unit.IMAGES: [
+        _any_of(r"> #", r"(?:at most|up to|more than|maximum(?: of)?|limit of) # (?:input )?image"),
+        _any_of(r"(?:max\w*|limit)(?: allowed)?(?: is| of|:) \(?#(?! pixels)"),
+    ],
+}
+_OUTPUT = _any_of(
+    r"# (?:tokens )?(?:in|for) the (?:completion|output)",
+    r"requested # output",
+    r"\+ # >",
+    r"tokens'? is too large: #",
+)
+
+
+def read_status(status: int, body: bytes) -> Refusal | Failure:
+    """A reply under an error status, which need not be JSON."""
+    outcome: Refusal | Failure = Failure()
+    if status in REFUSAL_STATUSES:
+        error: Any = body[:_MOST_TEXT].decode(errors="replace")
+        with suppress(wire.Unreadable):
+            error = wire.parse(body)
+        outcome = read_error(error, too_large=status == _TOO_LARGE)
+    return Failure(dropped=status in _TIMED_OUT) if isinstance(outcome, Failure) else outcome
+
+
+def read_error(body: Any, *, too_large: bool = False) -> Refusal | Failure:
     """`body` is an error reply or event, in any provider's envelope."""
-    error = body[0] if isinstance(body, list) and body else body
-    if isinstance(error, dict):
-        error = error.get("error") or error
-    if isinstance(error, str):
-        error = {"message": error}
-    if not isinstance(error, dict):
+    text = "\n".join(_telling(body))[:_MOST_TEXT]
+    unit = next((unit for unit, wording in _KINDS.items() if wording.search(text)), None)
+    if _SOMETHING_ELSE.search(text) or not (unit or too_large):
         return Failure()
-
-    message = str(error.get("message") or error.get("detail"))[:4000]
-    matches = list(_PHRASES.finditer(message))
-    if not matches and error.get("code") not in _CODES and error.get("type") not in _CODES:
-        return Failure()
-    stated = [_number(group) for match in matches for group in match.groups() if group]
-    limit = next(filter(plausible_limit, [*stated, error.get("n_ctx")]), None)
-
-    asked = _ASKED_OUTPUT.search(message)
-    if limit and asked and _number(asked[1]) >= limit:
-        return Failure()  # No history, however short, would leave room for that much output.
-    return Overflow(limit)
-
-
-def _number(text: str) -> int:
-    return int(text.replace(",", ""))
+    unit = unit or Unit.BYTES
+    limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, ()))
+    limit = next(filter(bool if unit is Unit.IMAGES else plausible_limit, limits), None)
+    output = _number(_OUTPUT, text) if limit and unit is Unit.TOKENS else 0
+    return Failure() if limit and not leaves_room(limit, output) else Refusal(unit, limit, output)
 
 
 def plausible_limit(limit: Any) -> bool:
-    return type(limit) is int and _SMALLEST_LIMIT <= limit < 10**9
+    return type(limit) is int and SMALLEST_WINDOW <= limit < 10**9
+
+
+def _telling(value: Any, depth: int = 6) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value[:_MOST_TEXT]
+    elif isinstance(value, list) and value and depth and isinstance(value[0], dict):
+        yield from _telling(value[0], depth - 1)
+    elif isinstance(value, dict) and depth:
+        if type(value.get("n_ctx")) is int:
+            yield f"n_ctx {value['n_ctx']}"
+        for key in _TELLING:
+            yield from _telling(value.get(key), depth - 1)
+
+
+def _number(pattern: re.Pattern[str], text: str) -> int:
+    match = pattern.search(text)
+    return int(next(filter(None, match.groups())).replace(",", "")) if match else 0

@@ -5,14 +5,17 @@ import re
 from hashlib import blake2b
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from msgspec import MsgspecError
+from msgspec.json import Decoder, encode
 
 Json = dict[str, Any]
 
 MOST_BYTES = 64 * 2**20
 _MOST_CONTAINERS = 1_000_000
 _MOST_TOKENS = 10**9
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_ANYTHING: Decoder[Any] = Decoder()
+_SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _PLAIN_ID = re.compile(r"[\w.:/@-]{1,200}", re.ASCII)
 
 
@@ -20,24 +23,21 @@ class Unreadable(ValueError):
     """Traffic that has to pass unread. The message is ours, never text from the traffic."""
 
 
-def check_size(data: bytes) -> None:
+def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
     if len(data) > MOST_BYTES:
         raise Unreadable("it is over 64 MiB")
     # Parsed, an empty list takes twenty times the room that it does on the wire.
-    if len(data) > MOST_BYTES // 4 and data.count(b"[") + data.count(b"{") > _MOST_CONTAINERS:
+    if len(data) > 2 * _MOST_CONTAINERS and data.count(b"[") + data.count(b"{") > _MOST_CONTAINERS:
         raise Unreadable("it holds over a million arrays and objects")
-
-
-def parse(data: bytes) -> Any:
-    check_size(data)
     try:
         try:
-            return from_json(data, cache_strings="keys")
-        except ValueError:
-            # JavaScript clients send half a surrogate pair when they cut a string short.
-            return from_json(_SURROGATE.sub(rb"\\ufffd", data), cache_strings="keys")
-    except ValueError:
-        raise Unreadable("it is not JSON, or is nested over 200 deep") from None
+            return decoder.decode(data)
+        except MsgspecError:
+            # JavaScript clients send half a surrogate pair when they cut a string short. What
+            # stands in for it is as long, so that every offset holds for the original too.
+            return decoder.decode(_SURROGATES.sub(lambda m: b"\\ufffd" if m[1] else m[0], data))
+    except (MsgspecError, UnicodeDecodeError, RecursionError):
+        raise Unreadable("it is not the JSON expected, or is nested too deep") from None
 
 
 def parse_object(data: bytes) -> Json:
@@ -48,8 +48,14 @@ def parse_object(data: bytes) -> Json:
 
 
 def dump(value: Any) -> bytes:
-    """ASCII only, because mitmproxy may split a WebSocket frame inside a multibyte character."""
-    return json.dumps(value, separators=(",", ":")).encode()
+    """Half a surrogate pair is written as the escape that it came as."""
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
+
+
+def escaped(data: bytes) -> bytes:
+    """The same JSON in ASCII."""
+    return _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], data.decode()).encode()
 
 
 def count(source: Json, key: str) -> int:
@@ -57,6 +63,12 @@ def count(source: Json, key: str) -> int:
     if type(value) not in (int, float) or not 0 <= value < _MOST_TOKENS:
         raise Unreadable(f"its {key} is not a count")
     return int(value)
+
+
+def output_limit(fields: Json, *keys: str) -> int:
+    """Some servers take -1 for none."""
+    values = (fields.get(key) for key in keys)
+    return next((value for value in values if type(value) is int and 0 < value < _MOST_TOKENS), 0)
 
 
 def array(source: Json, key: str) -> list[Any]:
@@ -79,5 +91,5 @@ def identifier(value: Any) -> str:
     return value if isinstance(value, str) and _PLAIN_ID.fullmatch(value) else digest(value)
 
 
-def digest(value: Any) -> str:
-    return blake2b(to_json(value), digest_size=8).hexdigest()
+def digest(value: Any, salt: bytes = b"") -> str:
+    return blake2b(encode(value), digest_size=8, key=salt).hexdigest()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from context_guard.cli.history import History
 from context_guard.core.model import Kind
-from context_guard.core.policy import Action
+from context_guard.core.rules import Action
 from context_guard.store.ledger import Entry
 
 WIDTH, HEIGHT = 820, 200

@@ -9,7 +9,8 @@ from rich.table import Column, Table
 
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.cli.yaml_edit import edit
-from context_guard.core.windows import Basis, Changes, Scope, Source, Windows
+from context_guard.core.model import Request
+from context_guard.core.windows import Basis, Facts, Scope, Source, Windows
 from context_guard.settings.file import FILE_KEYS
 from context_guard.settings.model import IN_MEMORY, unknown_name
 from context_guard.settings.sources import Resolved, config_path
@@ -47,7 +48,7 @@ def change(setup: Setup, name: str, value: str | None) -> None:
 
 def forget(setup: Setup, model: str) -> None:
     with setup.store(read_only=False) as database:
-        learned: Changes = {
+        learned: Facts = {
             (scope, slot): None
             for scope, slot in (database.windows() if database else ())
             if slot[0] is not Basis.CATALOG and fnmatchcase(scope.model.lower(), model.lower())
@@ -70,7 +71,9 @@ def _windows_table(setup: Setup, resolved: Resolved) -> Table:
     table = _table("Model", "Window", "Source", "Applies to")
 
     def add(scope: Scope, profile: str, thread: str, applies_to: str, *sources: Source) -> None:
-        window = windows.resolve(scope, profile, thread, now)
+        request = Request(scope.host, scope.model, (), profile=profile)
+        request = request._replace(long_context=scope.long_context, account=scope.account)
+        window = windows.resolve(request, thread, now)
         if window and window.source in sources:
             table.add_row(scope.model, f"{window.tokens:,}", window.source, applies_to)
 

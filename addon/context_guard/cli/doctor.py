@@ -18,7 +18,7 @@ from rich.text import Text
 from context_guard import __version__
 from context_guard.cli.hosts import MODEL_HOSTS, exemptions, exempts, variable
 from context_guard.cli.setup import Problem, Setup, console
-from context_guard.cli.trust import CA_FILE, CA_VARIABLES
+from context_guard.cli.trust import AGENTS_CA_VARIABLES, CA_FILE
 from context_guard.clients import PROGRAMS
 from context_guard.proxy.bypass import bypasses
 from context_guard.settings.model import SettingsError
@@ -130,7 +130,7 @@ def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     if not re.search(r"127\.0\.0\.1|localhost", variable(environ, "https_proxy")):
         yield Finding("ok", "HTTPS_PROXY names no local proxy, so start agents with `ctxguard run`")
         return
-    for name in CA_VARIABLES[:2]:
+    for name in AGENTS_CA_VARIABLES:
         bundle = Path(environ.get(name, ""))
         if ca.exists() and bundle.is_file() and ca.read_bytes().strip() in bundle.read_bytes():
             yield Finding("ok", f"{name} holds the CA")

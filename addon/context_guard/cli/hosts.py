@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from context_guard.cli.setup import Problem
+from context_guard.clients import PROGRAMS
 
 
 class Host(NamedTuple):
@@ -22,11 +23,8 @@ class Host(NamedTuple):
 
 
 MODEL_HOSTS = [
-    Host("api.openai.com"),
-    Host("chatgpt.com"),
+    *(Host(name) for program in PROGRAMS.values() for name in program.hosts),
     Host("*.openai.azure.com"),
-    Host("api.anthropic.com"),
-    Host("opencode.ai"),
     Host("openrouter.ai"),
     Host("api.deepseek.com"),
     Host("api.groq.com"),

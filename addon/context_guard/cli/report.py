@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from context_guard.cli import chart, tuning
 from context_guard.cli.history import histories
-from context_guard.core.model import MAKEUP_LABELS
-from context_guard.core.policy import Rules
+from context_guard.core.items import MAKEUP_LABELS
+from context_guard.core.rules import Rules
 from context_guard.store.ledger import Entry
 
 

@@ -56,6 +56,8 @@ def summary(totals: Totals) -> str:
     if peak and peak.window:
         use += f" ({peak.percent:.0f}% of {peak.window:,})"
     done = ", ".join(f"{count} {action}" for action, count in totals.interventions.items())
+    if totals.shortened:
+        done += f"; shortened by up to {totals.shortened:,} tokens".removeprefix("; " * (not done))
     requests = f"{totals.requests} request{'s' * (totals.requests > 1)}"
     return f"{use} in {requests}; interventions: {done or 'none'}"
 

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from context_guard.cli.history import History, histories
 from context_guard.cli.setup import Setup, console
-from context_guard.core.policy import Level, Mode, Rules
+from context_guard.core.rules import Level, Mode, Rules
 from context_guard.core.threads import IDLE_SECONDS
 from context_guard.proxy.view import bar
 

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import certifi
 
+from context_guard.clients import PROGRAMS
+
 CA_FILE = "mitmproxy-ca-cert.pem"
-CA_VARIABLES = "CODEX_CA_CERTIFICATE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
+AGENTS_CA_VARIABLES = tuple(dict.fromkeys(program.ca_variable for program in PROGRAMS.values()))
+CA_VARIABLES = *AGENTS_CA_VARIABLES, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
 _ALSO_IF_SET = ("CURL_CA_BUNDLE",)
 
 

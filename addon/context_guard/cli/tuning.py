@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from context_guard.cli.history import History
 from context_guard.core.model import Kind
-from context_guard.core.policy import Rules
+from context_guard.core.rules import Rules
 from context_guard.store.ledger import Entry
 
 _CANDIDATES = 50, 60, 65, 69, 75, 80, 85, 90, 95

@@ -1,7 +1,7 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
-from context_guard.apis.base import Head, Prompt
-from context_guard.apis.wire import Json
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
 from context_guard.clients.base import Client
 from context_guard.clients.claude_code import ClaudeCode
 from context_guard.clients.codex import Codex
@@ -13,13 +13,13 @@ CLIENTS: tuple[Client, ...] = (Codex(), ClaudeCode(), OpenCode(), Other())
 PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
 
 
-def identify(head: Head, body: Json, prompt: Prompt) -> tuple[Client, Request]:
-    client, origin = next((c, found) for c in CLIENTS if (found := c.origin(head, body, prompt)))
+def identify(head: Head, body: Body) -> tuple[Client, Request]:
+    read = body.request(head)
+    client, request = next((c, found) for c in CLIENTS if (found := c.claim(head, body, read)))
     # Answering a compaction with text destroys the conversation, so every client's signs count
     # on every request: a gateway on the way may have removed the headers.
-    if prompt.kind is not Kind.TURN:
-        origin = origin._replace(kind=prompt.kind)
-    elif any(known.asks_for_summary(prompt) for known in CLIENTS):
-        origin = origin._replace(kind=Kind.COMPACTION)
+    kind = request.kind if read.kind is Kind.TURN else read.kind
+    if read.kind is Kind.TURN and any(known.asks_for_summary(body) for known in CLIENTS):
+        kind = Kind.COMPACTION
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
-    return client, Request(head.host, origin, prompt.content, profile=owner.name)
+    return client, request._replace(kind=kind, profile=owner.name)

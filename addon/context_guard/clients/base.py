@@ -1,46 +1,97 @@
 """What each client's module provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
-from context_guard.apis.base import Answer, Head, Prompt, Say
-from context_guard.apis.wire import Json
-from context_guard.core import notices
-from context_guard.core.model import Origin
+from context_guard.apis.base import Answer, Error, Head, Say
+from context_guard.apis.body import Body
+from context_guard.core.model import Origin, Request
+from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
+
+RETRYING = "ctxguard is shortening the history so that it fits"
 
 
 class Program(NamedTuple):
     command: str
     tested_version: str
+    hosts: tuple[str, ...]
+    """Where its makers serve models."""
+    ca_variable: str = "NODE_EXTRA_CA_CERTS"
     proxy_arguments: tuple[str, ...] = ()
     """What it needs on its command line to use the proxy that its environment names."""
+
+
+class Words(NamedTuple):
+    """What a notice tells its user to do."""
+
+    compact: str = "/compact"
+    clear: str = "/clear"
+    own_limit: str = "the context limit in its settings"
+
+
+class Occasion(NamedTuple):
+    """What an answer is made from."""
+
+    verdict: Verdict
+    notice: str
+    reply_id: str
+    """One that the backend knows."""
 
 
 class Client(ABC):
     name: ClassVar[str]
     """Also the name of its section in the window table."""
+    answers: ClassVar[Mapping[Action, Callable[[Occasion], Answer]]]
+    """The guard takes no other action on it, but for a 307, which needs no answer of its own."""
+    need_a_status: ClassVar[frozenset[Action]] = frozenset()
+    """The answers that it does not understand inside a stream that has begun."""
     program: ClassVar[Program | None] = None
+    words: ClassVar[Words] = Words()
     backend_path: ClassVar[str | None] = None
     """A backend of its own, on which its windows apply to every client."""
+    keeps_typed: ClassVar[int] = 0
+    """The tokens of the user's messages that it keeps through a compaction by itself."""
 
     @abstractmethod
-    def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
-        """None if the request is another client's."""
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
+        """The request with its origin and kind, or None if it is another client's."""
 
-    def asks_for_summary(self, prompt: Prompt) -> bool:
+    def asks_for_summary(self, body: Body) -> bool:
         """Whether the wording alone marks the request as this client's compaction."""
         return False
 
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         return False
 
-    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
-        """The reply that carries out the verdict's action. `reply_id` is one the backend knows."""
-        # Clients meter themselves by the last usage they saw, and zeros would reset that.
-        anchor = verdict.thread.meter.anchor
-        return Say(
-            notices.notice(verdict),
-            id=reply_id,
-            input_tokens=anchor.usage.input if anchor else verdict.size,
-        )
+    def typed(self, text: str) -> str:
+        """What the user typed of a text that it sends in their name."""
+        return text
+
+    def history_in(self, text: str) -> str:
+        """What belongs to the conversation, of a text in its request for a summary."""
+        return self.typed(text)
+
+    def summary_in(self, reply: str) -> str:
+        """What it takes from the reply to that request."""
+        return reply
+
+
+def say_notice(occasion: Occasion) -> Say:
+    # Clients meter themselves by the last usage they saw, and zeros would reset that.
+    anchor = occasion.verdict.thread.meter.anchor
+    tokens = anchor.usage.input if anchor else occasion.verdict.size
+    return Say(occasion.notice, id=occasion.reply_id, input_tokens=tokens)
+
+
+def stop_with_notice(occasion: Occasion) -> Answer:
+    """After a plain message, a run with nobody there would exit 0."""
+    if occasion.verdict.request.origin.attended:
+        return say_notice(occasion)
+    return Error("invalid_request_error", occasion.notice)
+
+
+def overloaded(_: Occasion) -> Error:
+    """The error that clients retry, also inside a stream."""
+    return Error("overloaded_error", f"Overloaded: {RETRYING}", in_stream=True)

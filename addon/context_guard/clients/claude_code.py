@@ -1,14 +1,19 @@
 """Anthropic's Claude Code."""
 
-from context_guard.apis import wire
-from context_guard.apis.base import Answer, Fail, Head, Prompt
-from context_guard.apis.wire import Json
-from context_guard.clients.base import Client, Program
-from context_guard.core.model import Abilities, Kind, Origin
-from context_guard.core.policy import Action
-from context_guard.core.verdict import Verdict
+import re
+from itertools import islice
+from typing import ClassVar
 
-_ABILITIES = Abilities(compacts_on_cue=True, recovers_alone=True)
+from context_guard.apis import wire
+from context_guard.apis.base import Error, Head
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Occasion, Program
+from context_guard.core.items import FROM_THE_MODEL
+from context_guard.core.model import Habits, Kind, Origin, Request
+from context_guard.core.rules import Action
+
+_HABITS = Habits(recovers_alone=True, turns_between_compactions=3)
 _CLASSES = {"main": Kind.TURN, "subagent": Kind.TURN, "compaction": Kind.COMPACTION}
 _SUMMARY_OPENING = "CRITICAL: Respond with TEXT ONLY"
 _SUMMARY_ORDER = "create a detailed summary of the conversation"
@@ -20,43 +25,74 @@ _SIDE_SIGNS = (
     _SUMMARY_OPENING,
     _SUMMARY_ORDER,
 )
+_OWN_TEXTS = (
+    "<system-reminder>",
+    "<local-command-",
+    "<command-name>/compact",
+    "This session is being continued from a previous conversation",
+    "[earlier conversation truncated",
+    "[Request interrupted by user",
+    _SUMMARY_OPENING,
+)
+_NOT_SUMMARY = re.compile(r"\A\s*<analysis>.*?</analysis>|</?summary>", re.DOTALL)
+
+
+def _too_long(occasion: Occasion) -> Error:
+    """The backend's own wording is what makes Claude Code compact and try again."""
+    verdict = occasion.verdict
+    percent = 100 if verdict.refusal else verdict.rules.hard
+    most = min(
+        int(verdict.window.tokens * percent / 100) if verdict.window else 10**9, verdict.tokens - 1
+    )
+    message = f"prompt is too long: {verdict.tokens} tokens > {most} maximum (ctxguard)"
+    return Error("invalid_request_error", message)
 
 
 class ClaudeCode(Client):
     name = "claude-code"
-    program = Program("claude", "2.1.358")
+    program = Program("claude", "2.1.358", ("api.anthropic.com",))
+    answers: ClassVar = {
+        Action.PAUSE: base.say_notice,
+        Action.COMPACT: _too_long,
+        Action.REWORD: _too_long,
+        Action.RETRY: base.overloaded,
+        Action.OVERFLOW: base.stop_with_notice,
+    }
+    need_a_status = frozenset({Action.COMPACT, Action.REWORD})
 
-    def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-claude-code-session-id")
         if not session:
             return None
         agent = head.headers.get("x-claude-code-agent-id")
         stated = head.headers.get("x-claude-code-request-class")
-        return Origin(
+        origin = Origin(
             self.name,
             wire.identifier(f"{session}/{agent}" if agent else session),
-            _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(prompt),
+            _HABITS,
             attended=not agent and "sdk-" not in head.headers.get("user-agent", ""),
-            abilities=_ABILITIES,
+            # With only one reply, it makes room by dropping the first message: the task.
+            too_short_to_compact=len([*islice(body.holding(*FROM_THE_MODEL), 2)]) < 2,
         )
+        kind = _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(body)
+        return request._replace(origin=origin, kind=kind)
 
-    def asks_for_summary(self, prompt: Prompt) -> bool:
+    def asks_for_summary(self, body: Body) -> bool:
         return any(
             text.lstrip().startswith(_SUMMARY_OPENING) and _SUMMARY_ORDER in text
-            for text in prompt.last_user_texts
+            for text in body.last_user_texts
         )
 
-    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
-        if verdict.decision.action is Action.COMPACT and verdict.window:
-            # The backend's own wording is what makes Claude Code compact and try again.
-            most = min(int(verdict.window.tokens * verdict.rules.hard / 100), verdict.tokens - 1)
-            message = f"prompt is too long: {verdict.tokens} tokens > {most} maximum"
-            return Fail("invalid_request_error", message)
-        return super().answer(verdict, reply_id)
+    def typed(self, text: str) -> str:
+        return "" if text.lstrip().startswith(_OWN_TEXTS) else text
+
+    def summary_in(self, reply: str) -> str:
+        return _NOT_SUMMARY.sub("", reply)
 
 
-def _kind_by_shape(prompt: Prompt) -> Kind:
-    title = prompt.tools == 0
-    web_search = prompt.tools == 1 and prompt.length == 1
-    aside = any(sign in text for text in prompt.last_user_texts for sign in _SIDE_SIGNS)
+def _kind_by_shape(body: Body) -> Kind:
+    tools = len(wire.array(body.fields, "tools"))
+    title = tools == 0
+    web_search = tools == 1 and len(body.elements) == 1
+    aside = any(sign in text for text in body.last_user_texts for sign in _SIDE_SIGNS)
     return Kind.SIDE if title or web_search or aside else Kind.TURN

@@ -1,30 +1,67 @@
 """OpenAI's Codex: the CLI, its TUI and its app-server."""
 
+from typing import ClassVar
+
 from context_guard.apis import wire
-from context_guard.apis.base import Answer, Fail, Head, Prompt, Say
-from context_guard.apis.wire import Json
-from context_guard.clients.base import Client, Program
-from context_guard.core import notices
-from context_guard.core.model import Abilities, Kind, Origin
-from context_guard.core.policy import Action
-from context_guard.core.verdict import Verdict
+from context_guard.apis.base import Answer, Error, Head, Say
+from context_guard.apis.body import Body
+from context_guard.clients.base import RETRYING, Client, Occasion, Program, Words
+from context_guard.core.model import Habits, Kind, Origin, Request
+from context_guard.core.rules import Action
 
 _METADATA = "x-codex-turn-metadata"
-_ABILITIES = Abilities(compacts_on_cue=True, resends_compaction=True)
+_HABITS = Habits(resends_chain=True)
 _KINDS = {"turn": Kind.TURN, "compaction": Kind.COMPACTION}
 _NOBODY_THERE = "exec", "goal", "guardian_review"
 _SUMMARY_PROMPT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
 
 
+# Each answer has an empty reply id, so that Codex resends in full and chains on no id of ours.
+def _notice(occasion: Occasion) -> Answer:
+    if occasion.verdict.request.origin.attended:
+        return Say(occasion.notice)
+    # After a plain message `exec` would exit 0 and a goal would resend at once.
+    return Error("invalid_prompt", occasion.notice, in_stream=True)
+
+
+def _cue(_: Occasion) -> Say:
+    """Over its own limit with the turn unfinished, Codex compacts and then carries on."""
+    return Say(input_tokens=0, total_tokens=1_000_000, ends_turn=False)
+
+
+def _retry(_: Occasion) -> Error:
+    """Codex retries any code that it does not know."""
+    return Error("ctxguard_retry", RETRYING, in_stream=True)
+
+
+def _too_long(_: Occasion) -> Error:
+    """On a custom provider, Codex tries such a compaction again without its oldest item."""
+    return Error("context_length_exceeded", "The context is too long (ctxguard).", in_stream=True)
+
+
 class Codex(Client):
     name = "codex"
-    # The shared daemon keeps the environment that it started with.
-    program = Program("codex", "0.177.3", ("--no-daemon",))
+    program = Program(
+        "codex",
+        "0.177.3",
+        ("api.openai.com", "chatgpt.com"),
+        "CODEX_CA_CERTIFICATE",
+        ("--no-daemon",),  # The shared daemon keeps the environment that it started with.
+    )
+    answers: ClassVar = {
+        Action.PAUSE: _notice,
+        Action.COMPACT: _cue,
+        Action.RETRY: _retry,
+        Action.REWORD: _too_long,
+        Action.OVERFLOW: _notice,
+    }
+    words = Words(own_limit="model_context_window and model_auto_compact_token_limit")
     backend_path = "/backend-api/codex/"
+    keeps_typed = 20_000
 
-    def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         # A WebSocket's handshake headers go stale, so the frame's own copy comes first.
-        fields = body.get("client_metadata") or {}
+        fields = body.fields.get("client_metadata") or {}
         encoded = fields.get(_METADATA) or head.headers.get(_METADATA)
         if not encoded:
             return None
@@ -35,32 +72,21 @@ class Codex(Client):
         subagent = turn.get("subagent_kind")
         side_thread = not subagent and turn.get("thread_source") not in (None, "user")
         kind = _KINDS.get(turn.get("request_kind", "turn"), Kind.SIDE)
-        return Origin(
+        origin = Origin(
             self.name,
             wire.identifier(thread),
-            Kind.SIDE if side_thread else kind,
+            _HABITS,
             attended=not subagent and turn.get("turn_trigger") not in _NOBODY_THERE,
             generation=wire.count(turn, "window_number"),
-            abilities=_ABILITIES,
         )
+        return request._replace(origin=origin, kind=Kind.SIDE if side_thread else kind)
 
-    def asks_for_summary(self, prompt: Prompt) -> bool:
-        return any(text.startswith(_SUMMARY_PROMPT) for text in prompt.last_user_texts)
+    def asks_for_summary(self, body: Body) -> bool:
+        return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)
 
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         # An editor would be left with an item that starts and never ends.
         return origin.attended and head.headers.get("originator") == "codex-tui"
 
-    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
-        # An empty reply id makes Codex resend in full rather than chain on an id unknown upstream.
-        action = verdict.decision.action
-        if action is Action.COMPACT:
-            # Over its own limit with the turn unfinished, Codex compacts and then carries on.
-            return Say(input_tokens=0, total_tokens=1_000_000, ends_turn=False)
-        if action is Action.RETRY:
-            # Codex retries any code that it does not know.
-            return Fail("ctxguard_retry", "ctxguard is shortening the history so that it fits")
-        if verdict.request.origin.attended:
-            return Say(notices.notice(verdict))
-        # After a plain message `exec` would exit 0 and a goal would resend at once.
-        return Fail("invalid_prompt", notices.notice(verdict))
+    def history_in(self, text: str) -> str:
+        return "" if text.startswith(_SUMMARY_PROMPT) else text

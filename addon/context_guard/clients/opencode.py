@@ -1,40 +1,68 @@
 """OpenCode, which speaks all three APIs."""
 
-from context_guard.apis import wire
-from context_guard.apis.base import Answer, Head, Prompt, Say
-from context_guard.apis.wire import Json
-from context_guard.clients.base import Client, Program
-from context_guard.core.model import Abilities, Kind, Origin
-from context_guard.core.policy import Action
-from context_guard.core.verdict import Verdict
+from typing import ClassVar
 
-_ABILITIES = Abilities(compacts_on_cue=True, recovers_alone=True)
+from context_guard.apis import wire
+from context_guard.apis.base import Error, Head, Say
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Occasion, Program, Words
+from context_guard.core.model import Habits, Kind, Origin, Request
+from context_guard.core.rules import Action
+
+_HABITS = Habits(recovers_alone=True)
 _SUMMARY_PROMPT = "You are a context summarization agent."
+_FLATTENED = "Here is the conversation so far:"
+_OWN_TEXTS = (
+    "<system-reminder>",
+    "What did we do so far?",
+    "Continue if you have next steps",
+    "The previous request exceeded the provider's size limit",
+    "The following tool was executed by the user",
+    "Called the Read tool with",
+    "Attached media from tool result",
+    "<path>",
+    _FLATTENED,
+)
 _OVER_EVERY_LIMIT = 1_100_000
+
+
+def _cue(_: Occasion) -> Say:
+    """Usage over its limit. As cached tokens, that adds the least to the cost that it displays."""
+    return Say(input_tokens=0, cached_tokens=_OVER_EVERY_LIMIT, ends_turn=False)
+
+
+def _too_long(_: Occasion) -> Error:
+    """It compacts at this too, but loses the turn's steps, and `opencode run` exits 1."""
+    return Error("context_length_exceeded", "prompt is too long (ctxguard)")
 
 
 class OpenCode(Client):
     name = "opencode"
-    program = Program("opencode", "1.19.5")
+    program = Program("opencode", "1.19.5", ("opencode.ai",))
+    answers: ClassVar = {
+        Action.PAUSE: base.say_notice,
+        Action.COMPACT: _cue,
+        Action.RETRY: base.overloaded,
+        Action.REWORD: _too_long,
+        Action.OVERFLOW: base.stop_with_notice,
+    }
+    words = Words(clear="/new", own_limit="the model's `limit` in opencode.json")
 
-    def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin | None:
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-opencode-session-id")
         if not session:
             return None
-        return Origin(
-            self.name,
-            wire.identifier(session),
-            Kind.TURN if prompt.tools else Kind.SIDE,
-            attended=False,  # Nothing tells `opencode run` from the TUI.
-            abilities=_ABILITIES,
-        )
+        # Nothing tells `opencode run` from the TUI.
+        origin = Origin(self.name, wire.identifier(session), _HABITS, attended=False)
+        kind = Kind.TURN if body.fields.get("tools") else Kind.SIDE
+        return request._replace(origin=origin, kind=kind)
 
-    def asks_for_summary(self, prompt: Prompt) -> bool:
-        return prompt.system.startswith(_SUMMARY_PROMPT)
+    def asks_for_summary(self, body: Body) -> bool:
+        return body.system.startswith(_SUMMARY_PROMPT)
 
-    def answer(self, verdict: Verdict, reply_id: str) -> Answer:
-        if verdict.decision.action is Action.COMPACT:
-            # An overflow error would lose the turn's steps. Usage over its limit does not, and
-            # as cached tokens it adds the least to the cost that OpenCode displays.
-            return Say(input_tokens=0, cached_tokens=_OVER_EVERY_LIMIT, ends_turn=False)
-        return super().answer(verdict, reply_id)
+    def typed(self, text: str) -> str:
+        return "" if text.lstrip().startswith(_OWN_TEXTS) else text
+
+    def history_in(self, text: str) -> str:
+        return text.rpartition("</conversation>")[0]

@@ -1,28 +1,55 @@
-"""Any other program, such as a script on an official SDK."""
+"""Any other program, such as a script on an official SDK, or an agent that has no module here."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import ClassVar
 
 from context_guard.apis import wire
-from context_guard.apis.base import Head, Prompt
-from context_guard.apis.wire import Json
-from context_guard.clients.base import Client
-from context_guard.core.model import Origin
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.apis.replies import quotes
+from context_guard.clients.base import Client, say_notice
+from context_guard.core.items import Part
+from context_guard.core.model import Origin, Request
+from context_guard.core.rules import Action
 
 _ID_NAMES = "thread-id", "thread_id", "session-id", "session_id", "conversation_id"
+_SPEAKS_OF_A_SUMMARY = re.compile(r"summar|compact|condens|hand(?:ing|ed)?[ -]?(?:over|off)")
+_OPENING_MESSAGES = 3
+_ENDS = 20_000
+"""The characters at each end of a long text that are searched."""
 
 
 class Other(Client):
     name = "other"
+    answers: ClassVar = {Action.PAUSE: say_notice, Action.OVERFLOW: say_notice}
 
-    def origin(self, head: Head, body: Json, prompt: Prompt) -> Origin:
-        if header := next(filter(None, map(head.headers.get, _ID_NAMES)), None):
-            return Origin(self.name, wire.identifier(header))
-        conversation, metadata = body.get("conversation"), body.get("metadata") or {}
-        stated = (
-            conversation.get("id") if isinstance(conversation, dict) else conversation,
-            body.get("prompt_cache_key"),
-            *map(metadata.get, _ID_NAMES),
+    def claim(self, head: Head, body: Body, request: Request) -> Request:
+        fields, metadata = body.fields, body.fields.get("metadata") or {}
+        header = next(filter(None, map(head.headers.get, _ID_NAMES)), None)
+        hints = fields.get("prompt_cache_key"), *map(metadata.get, _ID_NAMES)
+        hint = next(filter(None, hints), None)
+        origin = Origin(
+            self.name,
+            wire.identifier(header) if header else "",
+            hint=wire.digest(hint) if hint else "",
+            quotes=partial(_opening_quotes, body),
+            may_be_compaction=_may_be_compaction(body),
         )
-        # These are free text, in which a program may have put anything.
-        if key := next(filter(None, stated), None):
-            return Origin(self.name, wire.digest(key))
-        guess = wire.digest([prompt.content.parent, prompt.system, prompt.opening])
-        return Origin(self.name, guess, named=False)
+        return request._replace(origin=origin)
+
+
+def _may_be_compaction(body: Body) -> bool:
+    """No rule tells an unknown agent's compaction from a turn, so this errs towards yes."""
+    ends = (text[:_ENDS] + text[-_ENDS:] for text in body.last_user_texts)
+    no_calls = body.fields.get("tool_choice") in ("none", {"type": "none"})
+    return no_calls or any(_SPEAKS_OF_A_SUMMARY.search(text.lower()) for text in ends)
+
+
+def _opening_quotes(body: Body) -> Iterator[int]:
+    yield from (item.key for items in body.elements for item in items if item.part is Part.SUMMARY)
+    for at in islice(body.holding(Part.USER, Part.ASSISTANT), _OPENING_MESSAGES):
+        for text in body.texts(at):
+            yield from quotes(text[: 3 * _ENDS])

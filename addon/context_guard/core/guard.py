@@ -1,17 +1,22 @@
 """Joins meter, windows and policy: a request goes in, a verdict comes out, a reply settles it."""
 
+from collections.abc import Set
+
+from context_guard.core.case import Case, Sender
+from context_guard.core.items import Makeup, Part, changed, typed_message
+from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Makeup, Overflow, Reply, Request
-from context_guard.core.policy import Action, Decision, Level, Mode, Rules
+from context_guard.core.model import Kind, Refusal, Reply, Request, Unit, Usage
+from context_guard.core.policy import ON_REFUSAL, ON_REQUEST, decide
+from context_guard.core.progress import Ask
+from context_guard.core.rules import Action, Level, Mode, Rules
 from context_guard.core.table import Table
 from context_guard.core.threads import Link, Thread, Threads
-from context_guard.core.verdict import FitPlan, Verdict, scope_of
-from context_guard.core.windows import Windows
+from context_guard.core.verdict import Verdict
+from context_guard.core.windows import Scope, Windows
 
-_FIT_FROM_PERCENT = 90
-_FIT_TO_SHARE = 0.85
-_RETRY_SHARE = 0.6
-_SIDE = Decision(Action.FORWARD, "a side request is never held back")
+_LARGE_COMPACTION = 50_000
+_MOST_DROPS = 2
 
 
 class Guard:
@@ -20,133 +25,223 @@ class Guard:
         self.threads = Threads()
         self.windows = Windows(table)
 
-    def assess(self, request: Request, now: float, *, answerable: bool = True) -> Verdict:
-        """`answerable` is false if the transport has no safe way to slip in a reply just now."""
-        origin, content = request.origin, request.content
-        parent = self.threads.parent_of(request)
-        thread = self._thread_for(request, parent, now)
-        chain_unknown = content.parent is not None and parent is None
-        # A chain begun out of sight most likely continues the thread's last turn.
-        earlier = parent.items if parent else thread.meter.history if chain_unknown else Makeup()
-        items = earlier.plus(content.items)
-        estimate = items.total + content.preamble
-        if origin.kind is Kind.TURN:
-            self._follow(thread, request, items, estimate, now)
-
-        size = thread.meter.size(estimate, judged_whole=content.judged_whole)
-        window = self.windows.resolve(scope_of(request), request.profile, thread.id, now)
-        verdict = Verdict(
-            request,
-            thread,
-            self.rules,
-            now,
-            items,
-            uncertain=content.uncertain or chain_unknown or bool(parent and parent.uncertain),
-            chain_unknown=chain_unknown,
-            size=size,
-            tokens=max(size, window.tokens) if window and thread.meter.rejected else size,
-            window=window,
-            decision=_SIDE,
+    def assess(self, request: Request, now: float, possible: Set[Action]) -> Verdict:
+        """`possible` holds the answers that the client understands and the transport can give."""
+        verdict = self._measure(request, now)
+        thread, progress = verdict.thread, verdict.thread.progress
+        if request.kind is Kind.SIDE:
+            return verdict
+        crossed_soft = False
+        if request.kind is Kind.TURN:
+            progress.on_turn(request.model, verdict.percent, verdict.size, self.rules)
+            crossed_soft = thread.level is Level.OK and verdict.level is not Level.OK
+            thread.level = verdict.level
+        else:
+            progress.on_compaction(verdict.size)
+        measured = thread.meter.measured or bool(thread.limits)
+        case = _case(verdict, possible, measured=measured, being_shortened=verdict.needs_shortening)
+        decision = decide(ON_REQUEST, case)
+        progress.on_request_decided(decision.action, verdict.percent)
+        return verdict._replace(
+            decision=decision, crossed_soft=crossed_soft, asked_for=progress.ask is not Ask.NONE
         )
-        if origin.kind is not Kind.SIDE:
-            self._decide(verdict, answerable=answerable)
-        return verdict
 
     def on_reply(self, verdict: Verdict, reply: Reply, now: float) -> None:
-        request, thread, usage = verdict.request, verdict.thread, reply.context
-        history = reply.items if reply.compacted else verdict.items.plus(reply.items)
-        if usage:
-            self.windows.on_accepted(verdict.scope, usage.input, now)
-            if verdict.chain_unknown and not reply.compacted:
-                # Without this, the next full resend would look like growth and count twice.
-                history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
-        self.threads.link(request.host, reply.id, Link(thread.id, history, verdict.uncertain))
-
-        thread.seen_at = now
-        if request.origin.kind is Kind.COMPACTION or reply.compacted:
-            _shrink(thread, reply.items.plus(Makeup(verdict.items.instructions)), now)
-        elif request.origin.kind is Kind.TURN:
-            anchor = Anchor(usage, history.total + request.content.preamble) if usage else None
-            thread.meter.settle(history, anchor, verdict.at)
-            thread.policy.on_success()
-            thread.last_reply = reply.id
-
-    def on_overflow(
-        self, verdict: Verdict, overflow: Overflow, now: float, *, answerable: bool = True
-    ) -> None:
-        """Pin the thread, learn what there is to learn, and bring `verdict` up to date."""
         request, thread = verdict.request, verdict.thread
-        if overflow.limit:
-            self.windows.on_stated_limit(verdict.scope, overflow.limit, now)
-        if request.origin.kind is Kind.SIDE:
+        usage = self._weigh(verdict, reply.context, now)
+        history = reply.makeup if reply.compacted else verdict.history.plus(reply.makeup)
+        if usage and verdict.chain_unknown and not reply.compacted:
+            # Without this, the next full resend would look like growth and count twice.
+            history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
+        self.threads.link(request.host, reply.id, Link(thread.id, history, self._unsure(verdict)))
+        if request.kind is Kind.SIDE:
             return
-        if not overflow.limit and not verdict.uncertain:
-            self.windows.on_rejected(verdict.scope, thread.id, verdict.size, verdict.window, now)
 
-        window = self.windows.resolve(verdict.scope, request.profile, thread.id, now)
-        verdict.window, verdict.tokens = window, max(verdict.size, window.tokens if window else 0)
-        thread.seen_at, thread.meter.rejected = now, max(verdict.size, 1)
-        if request.origin.kind is Kind.TURN:
-            curable = window is None or request.content.newest_message <= window.tokens
-        else:
-            curable = not (verdict.irreducible or thread.policy.beyond_compaction)
-            if verdict.fitted:
-                thread.fit_target = round(_RETRY_SHARE * verdict.size)
-        verdict.decision = thread.policy.on_overflow(
-            request, verdict.rules, curable=curable, answerable=answerable
+        now = thread.touch(now)
+        compacted = request.kind is Kind.COMPACTION or reply.compacted
+        if thread.trace and reply.quote and (compacted or verdict.may_be_compaction):
+            self.threads.expect_summary(thread, request, reply.quote)
+        if compacted:
+            _shrink(thread, reply.makeup.plus(Makeup(verdict.history.instructions)), now)
+            return
+        anchor = Anchor(usage, history.total + verdict.preamble) if usage else None
+        thread.meter.settle(history, anchor, verdict.at)
+        thread.progress.on_accepted(reply.calls)
+        thread.last_reply = reply.id
+        if verdict.newly_shortened:
+            thread.changes = verdict.changes
+        # A limit that was only inferred may have been a fluke, so the thread may try it again.
+        thread.limits = {
+            unit: Limit(limit.size, stated=True, pending=False)
+            for unit, limit in thread.limits.items()
+            if limit.stated and verdict.sizes.of(unit) <= limit.size
+        }
+
+    def on_refusal(
+        self, verdict: Verdict, refusal: Refusal, now: float, possible: Set[Action]
+    ) -> Verdict:
+        request, thread, sizes = verdict.request, verdict.thread, verdict.sizes
+        refusal = self._learn_from(verdict, refusal, now)
+        unit, size = refusal.unit, sizes.of(refusal.unit)
+        limit = Limit(size - 1, again=verdict.newly_shortened)
+        if refusal.room and refusal.room < size:
+            limit = Limit(refusal.room, stated=True)
+        can_shorten = verdict.can_shorten(unit, limit)
+        if request.kind is Kind.SIDE or (unit is Unit.STALE_REASONING and not can_shorten):
+            return verdict  # No change of the guard's is to blame for that reasoning.
+
+        first = not (thread.limits or thread.changes)
+        thread.touch(now)
+        thread.limits = thread.limits | {unit: limit}
+        window = self.windows.resolve(request, thread.id, now)
+        pinned = window.tokens if window and unit is Unit.TOKENS else 0
+        verdict = verdict._replace(window=window, tokens=max(verdict.size, pinned), refusal=refusal)
+        case = _case(
+            verdict,
+            possible,
+            first_refusal=first,
+            can_shorten=can_shorten,
+            not_about_text=sizes.mostly_images if unit is Unit.BYTES else unit is not Unit.TOKENS,
+            message_too_large=0 < pinned < typed_message(request.items),
+        )
+        decision = decide(ON_REFUSAL, case)
+        thread.progress.on_refusal_decided(decision.action, verdict.percent)
+        return verdict._replace(decision=decision)
+
+    def on_drop(self, verdict: Verdict) -> None:
+        """Some backends drop a large compaction instead of refusing it. That teaches no window."""
+        thread = verdict.thread
+        if verdict.request.kind is Kind.COMPACTION and verdict.size >= _LARGE_COMPACTION:
+            thread.progress.drops += 1
+            if thread.progress.drops >= _MOST_DROPS:
+                limit = Limit(verdict.size - 1, again=True, compactions_only=True)
+                thread.limits = thread.limits | {Unit.TOKENS: limit}
+
+    def _measure(self, request: Request, now: float) -> Verdict:
+        parent = self.threads.parent_of(request)
+        thread = self._thread_for(request, parent, now)
+        sender, at = _sender(request, thread), thread.touch(now)
+        chain_unknown = request.parent is not None and parent is None
+        # A chain begun out of sight most likely continues the thread's last turn.
+        chained = parent.makeup if parent else thread.meter.history if chain_unknown else Makeup()
+        preamble = sum(item.tokens for item in request.preamble)
+        history = chained.plus(Makeup.of(request.items))
+        whole = history.total + preamble
+        has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
+        lost_tools = sender is not Sender.AGENT and thread.had_tools and not has_tools
+        if request.kind is Kind.TURN:
+            _follow(thread, request, history, whole)
+            thread.had_tools |= has_tools
+
+        changes = {} if self.rules.mode is Mode.WARN or request.signed else thread.changes
+        if changes:
+            history = chained.plus(Makeup.of(changed(request.items, changes)))
+        size = estimate = history.total + preamble
+        # Some clients compact with a digest of the history, about which the anchor says nothing.
+        if not thread.meter.fell_to(whole):
+            size = thread.meter.size(estimate, judged_whole=request.judged_whole)
+        window = self.windows.resolve(request, thread.id, now)
+        limits = {
+            unit: limit
+            for unit, limit in thread.limits.items()
+            if request.kind is Kind.COMPACTION or not limit.compactions_only
+        }
+        pinned = window and Unit.TOKENS in limits and limits[Unit.TOKENS].pending
+        return Verdict(
+            request,
+            thread,
+            sender,
+            self.rules,
+            at,
+            chained,
+            chain_unknown,
+            history,
+            preamble,
+            size,
+            max(size, window.tokens) if window and pinned else size,
+            window,
+            changes,
+            limits,
+            removed=whole - estimate,
+            may_be_compaction=request.origin.may_be_compaction or lost_tools,
         )
 
     def _thread_for(self, request: Request, parent: Link | None, now: float) -> Thread:
-        origin = request.origin
-        id = parent.thread if parent and not origin.named else origin.thread
-        if origin.kind is Kind.SIDE:
-            return Thread(request.host, id)  # A stand-in, so that the real one stays as it is.
-        return self.threads.touch(request.host, id, now)
-
-    def _follow(
-        self, thread: Thread, request: Request, items: Makeup, estimate: int, now: float
-    ) -> None:
-        before, generation = thread.generation, request.origin.generation
-        compacted = before is not None and generation is not None and generation > before
-        if compacted or thread.meter.fell_to(estimate):
-            _shrink(thread, items, now)
-        if request.content.model != thread.model:
-            thread.meter.rejected = 0  # What one model refused, another may take.
-        thread.model, thread.generation = request.content.model, generation
-        thread.meter.estimate, thread.fit_target = estimate, None
-
-    def _decide(self, verdict: Verdict, *, answerable: bool) -> None:
-        request, thread = verdict.request, verdict.thread
-        evidence = thread.meter.measured or bool(thread.meter.rejected)
-        verdict.decision = thread.policy.on_request(
-            request, verdict.percent, self.rules, evidence=evidence, answerable=answerable
+        id = request.origin.thread or (parent.thread if parent else request.parent) or ""
+        if request.kind is Kind.SIDE:
+            # A stand-in, so that the real one stays as it is.
+            real = self.threads.find(request.host, id)
+            return Thread(request.host, id, changes=real.changes if real else {})
+        return (
+            self.threads.named(request.host, id, now) if id else self.threads.traced(request, now)
         )
-        if request.origin.kind is Kind.TURN:
-            verdict.crossed_soft = thread.level is Level.OK and verdict.level is not Level.OK
-            thread.level = verdict.level
-        else:
-            verdict.fit = _plan_fit(verdict)
+
+    def _weigh(self, verdict: Verdict, usage: Usage | None, now: float) -> Usage | None:
+        """Learn from the usage as far as it can be believed, and return it if it may anchor."""
+        if usage and 2 * verdict.makeup.total >= usage.input:
+            self.windows.on_accepted(Scope.of(verdict.request), usage.input, now)
+        elif usage and verdict.window and usage.input > verdict.window.tokens:
+            return None
+        return usage
+
+    def _learn_from(self, verdict: Verdict, refusal: Refusal, now: float) -> Refusal:
+        """Learn from a refusal as far as it can be believed, and return what it really means."""
+        if refusal.unit is not Unit.TOKENS:
+            return refusal
+        sizes, scope, thread = verdict.sizes, Scope.of(verdict.request), verdict.thread.id
+        room = refusal.room or (verdict.window.tokens if verdict.window else None)
+        if sizes.mostly_images and not (room and 2 * sizes.estimate > room):
+            return Refusal(Unit.BYTES)  # Some gateways bill images as text.
+        if refusal.limit:
+            if 2 * (sizes.tokens + refusal.output) >= refusal.limit:
+                self.windows.on_stated_limit(scope, thread, refusal, now)
+        elif verdict.request.kind is not Kind.SIDE and not self._unsure(verdict):
+            self.windows.on_refused(scope, thread, sizes.tokens, verdict.window, now)
+        return refusal
+
+    def _unsure(self, verdict: Verdict) -> bool:
+        """Whether only the backend knows how large the request is."""
+        request, parent = verdict.request, self.threads.parent_of(verdict.request)
+        inherited = verdict.chain_unknown or bool(parent and parent.uncertain)
+        return inherited or Part.FILE in {item.part for item in (*request.preamble, *request.items)}
+
+
+def _sender(request: Request, thread: Thread) -> Sender:
+    origin = request.origin
+    if origin.habits:
+        return Sender.AGENT
+    continues = origin.hint and thread.seen_at
+    return Sender.DECLARED if origin.thread or request.parent or continues else Sender.ANONYMOUS
+
+
+def _case(verdict: Verdict, possible: Set[Action], **facts: bool) -> Case:
+    return Case(
+        verdict.request,
+        verdict.sender,
+        verdict.rules,
+        verdict.thread.progress,
+        possible,
+        verdict.percent,
+        may_be_compaction=verdict.may_be_compaction,
+        **facts,
+    )
+
+
+def _follow(thread: Thread, request: Request, history: Makeup, estimate: int) -> None:
+    before, generation = thread.generation, request.origin.generation
+    compacted = before is not None and generation is not None and generation > before
+    if compacted or thread.meter.fell_to(estimate):
+        _shrink(thread, history, thread.seen_at)
+    if thread.changes and thread.progress.turns == 0 and request.parent is None:
+        still_sent = {item.key for item in request.items}
+        thread.changes = {key: keep for key, keep in thread.changes.items() if key in still_sent}
+    if request.model != thread.model:
+        thread.limits = {}  # What one model refused, another may take.
+    thread.model, thread.generation = request.model, generation
+    thread.meter.estimate = estimate
 
 
 def _shrink(thread: Thread, history: Makeup, now: float) -> None:
     thread.meter.restart(history, now)
-    thread.policy.on_shrink()
-    thread.fit_target, thread.last_reply = None, ""
-
-
-def _plan_fit(verdict: Verdict) -> FitPlan | None:
-    request, window, rejected = verdict.request, verdict.window, verdict.thread.meter.rejected
-    if verdict.rules.mode is Mode.WARN or not request.origin.abilities.resends_compaction:
-        return None
-    if verdict.thread.policy.beyond_compaction:
-        return None  # Helping the client's own compactions along would only let it loop.
-    if request.content.parent is not None:
-        return None  # The history is on the server. If it is rejected, the retry comes in full.
-    if not rejected and not (window and window.percent(verdict.size) > _FIT_FROM_PERCENT):
-        return None
-    limit = min(tokens for tokens in (rejected, window and window.tokens) if tokens)
-    target = min(_FIT_TO_SHARE * limit, verdict.thread.fit_target or limit)
-    if verdict.size <= target:
-        return None
-    lossy = bool(rejected or (window and verdict.size > window.ceiling))
-    return FitPlan(int(target * verdict.makeup.total / verdict.size), lossy)
+    thread.progress.on_shrink()
+    thread.limits, thread.last_reply = {}, ""

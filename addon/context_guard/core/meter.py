@@ -7,7 +7,8 @@ request late, so the last real usage is an anchor and only the growth since then
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from context_guard.core.model import Makeup, Usage
+from context_guard.core.items import Makeup
+from context_guard.core.model import Usage
 
 _SHRINK_SHARE = 0.2
 _SHRINK_TOKENS = 1000
@@ -24,18 +25,15 @@ class Meter:
     history: Makeup = Makeup()
     """The items of the last accepted turn and of its reply."""
     estimate: int = 0
-    """The estimate of the last turn's request."""
+    """The estimate of the last turn, as the client sent it."""
     anchor: Anchor | None = None
     as_of: float = 0.0
     """Replies to requests sent before this describe a conversation that has moved on."""
     measured: bool = False
     """The backend has reported this thread's usage at least once."""
-    rejected: int = 0
-    """The size of the request that overflowed. While it is set, the thread is pinned as full."""
 
     def size(self, estimate: int, *, judged_whole: bool) -> int:
-        # Some clients compact with a digest of the history, about which the anchor says nothing.
-        if self.anchor is None or self.fell_to(estimate):
+        if self.anchor is None:
             return estimate
         anchored = sum(self.anchor.usage) + estimate - self.anchor.estimate
         # The larger, not the sum: usage may or may not include earlier reasoning.
@@ -48,11 +46,11 @@ class Meter:
         """The backend accepted a turn."""
         if sent_at < self.as_of:
             return
-        self.history, self.rejected = history, 0
+        self.history = history
         if anchor:
             self.anchor, self.as_of, self.measured = anchor, sent_at, True
 
     def restart(self, history: Makeup, now: float) -> None:
         """The thread shrank, so nothing measured before holds."""
         self.history, self.as_of = history, now
-        self.anchor, self.estimate, self.rejected = None, 0, 0
+        self.anchor, self.estimate = None, 0

@@ -1,8 +1,10 @@
 """What the rules know of traffic: numbers and ids, whatever the client and the wire format."""
 
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from operator import add
 from typing import NamedTuple
+
+from context_guard.core.items import Item, Makeup
 
 
 class Kind(StrEnum):
@@ -12,76 +14,59 @@ class Kind(StrEnum):
     """A title, prewarm or token count: never interrupted, and never moves a thread's figure."""
 
 
-class Makeup(NamedTuple):
-    """Estimated tokens by kind of content."""
+class Habits(NamedTuple):
+    """What a known agent does by itself."""
 
-    instructions: int = 0
-    messages: int = 0
-    tool_output: int = 0
-    reasoning: int = 0
-    images: int = 0
-
-    @property
-    def total(self) -> int:
-        return sum(self)
-
-    def plus(self, other: "Makeup") -> "Makeup":
-        return Makeup(*map(add, self, other))
-
-
-MAKEUP_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
-
-
-class Content(NamedTuple):
-    """What a request holds, as read by the module for its wire format."""
-
-    model: str
-    items: Makeup
-    preamble: int = 0
-    """Instructions and tools that each request states anew, so that a chain does not carry them."""
-    parent: str | None = None
-    """The reply or stored conversation that `items` continue. None for a full resend."""
-    newest_message: int = 0
-    """The size of the user's message, if the request ends with one."""
-    uncertain: bool = False
-    """It holds files, audio or references, whose size only the backend knows."""
-    judged_whole: bool = False
-    """A full resend is judged by all it carries, even what usage so far has left out."""
-    long_context: bool = False
-    starts_over: bool = False
-    """It holds a summary before which the backend ignores everything, and so does `items`."""
-
-
-class Abilities(NamedTuple):
-    """What a client can be made to do."""
-
-    compacts_on_cue: bool = False
     recovers_alone: bool = False
-    """It deals with the backend's own overflow error, which must therefore reach it."""
-    resends_compaction: bool = False
-    """Its compactions may be fitted, and it sends a failed one again in full."""
+    """It compacts when a turn is refused in the wording that it knows."""
+    resends_chain: bool = False
+    """When a chained request fails, it sends the whole history instead."""
+    turns_between_compactions: int = 0
+    """It aborts if compactions keep coming closer together than this."""
 
 
 class Origin(NamedTuple):
-    """Who sent a request and why, as read by the module for its client."""
+    """Who sent a request, as read by the module for its client."""
 
-    client: str
-    thread: str
-    kind: Kind = Kind.TURN
-    named: bool = True
-    """False if `thread` is only a guess, to be used when the request's chain is unknown."""
+    client: str = ""
+    thread: str = ""
+    """Empty if the sender names none."""
+    habits: Habits | None = None
+    """None unless it is a known agent."""
     attended: bool = True
     generation: int | None = None
     """A number that the client raises with each compaction."""
-    abilities: Abilities = Abilities()
+    hint: str = ""
+    """A cache key or the like. It declares a thread only on a request that continues one."""
+    quotes: Callable[[], Iterable[int]] = tuple
+    """Hashes of the lines of its opening, among which may be those of a summary."""
+    may_be_compaction: bool = False
+    too_short_to_compact: bool = False
 
 
 class Request(NamedTuple):
     host: str
-    origin: Origin
-    content: Content
+    model: str
+    items: Sequence[Item]
+    preamble: Sequence[Item] = ()
+    """Instructions and tools that each request states anew, so that a chain does not carry them."""
+    kind: Kind = Kind.TURN
+    origin: Origin = Origin()
+    bytes: int = 0
+    max_output: int = 0
+    parent: str | None = None
+    """The reply or stored conversation that `items` continue. None for a full resend."""
+    account: str = ""
     profile: str = ""
     """The section of the window table that applies."""
+    long_context: bool = False
+    judged_whole: bool = False
+    """A full resend is judged by all it carries, even what usage so far has left out."""
+    self_managed: bool = False
+    """The server has been asked to keep the context within the window."""
+    binds_reasoning: bool = False
+    signed: bool = False
+    """Any edit would void its signature."""
 
 
 class Usage(NamedTuple):
@@ -93,12 +78,16 @@ class Reply(NamedTuple):
     """A reply that the backend finished."""
 
     usage: Usage | None = None
-    items: Makeup = Makeup()
+    makeup: Makeup = Makeup()
     id: str = ""
     several_passes: bool = False
     """Hosted tools ran, so `usage` adds up several passes and is not the context's size."""
     compacted: bool = False
     """The backend itself replaced the history with a summary."""
+    calls: int = 0
+    """A hash of the arguments of its calls, or 0 if it made none."""
+    quote: int = 0
+    """A hash of its longest line, by which a summary is known again."""
 
     @property
     def context(self) -> Usage | None:
@@ -106,7 +95,37 @@ class Reply(NamedTuple):
         return self.usage if self.usage and self.usage.input and not self.several_passes else None
 
 
-class Overflow(NamedTuple):
-    """The backend refused a request as too long."""
+class Unit(StrEnum):
+    """What a request can have too much of."""
 
+    IMAGES = "images"
+    BYTES = "bytes"
+    TOKENS = "tokens"
+    STALE_REASONING = "stale reasoning"
+    """Reasoning that follows a change, to a model that binds it to all that came before."""
+
+
+class Refusal(NamedTuple):
+    """Any answer that means "too large"."""
+
+    unit: Unit = Unit.TOKENS
     limit: int | None = None
+    """As stated."""
+    output: int = 0
+    """The output asked for, if the limit counts that too."""
+    after_output: bool = False
+    """The reply ran into the limit, and the client is to keep what it got."""
+
+    @property
+    def room(self) -> int | None:
+        return self.limit and self.limit - self.output
+
+
+class Failure(NamedTuple):
+    """A reply that ended with no measure of the context."""
+
+    dropped: bool = False
+    """The connection broke or timed out."""
+
+
+Outcome = Reply | Refusal | Failure

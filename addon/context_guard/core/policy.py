@@ -1,196 +1,80 @@
-"""When to step in, and how.
+"""When to step in, and how: one table for a request that arrives, one for a request refused.
 
-A turn at the hard threshold is held back once: with a notice if a person has just typed, otherwise
-with the cue that makes the client compact. Each interruption, and each shrink, leaves a mark, and
-the next interruption is due `repeat_percent` above it. So sending again always carries on, and a
-compaction that frees little cannot start a storm. Two that leave the thread as full as before end
-the guard's attempts. Nothing but a turn is ever held back.
+The first row that applies decides, and a row whose action is not possible just now is skipped.
+Together they are a ladder: advise; pause or cue a compaction; let the client recover; shorten the
+request; give up aloud.
+
+Each interruption, and each shrink, leaves a mark, and the next one is due `repeat_percent` above
+it. So sending again carries on, and a compaction that frees little cannot start a storm.
 """
 
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import NamedTuple
+from collections.abc import Callable
 
-from context_guard.core.model import Kind, Request
+from context_guard.core.case import Case
+from context_guard.core.rules import Action, Decision, Mode
 
-MOST_CUES = 2
-MOST_RETRIES = 3
-# A compaction is futile if it leaves the thread at the hard threshold, and at least this full.
-_FUTILE_FROM = 50
-# With `repeat_percent: 0` a pause repeats at once. A compaction still waits for this much growth.
-_STRICT_CUE_GAP = 10
+Row = tuple[Action, str, Callable[[Case], object]]
 
+FORWARD, PAUSE, COMPACT = Action.FORWARD, Action.PAUSE, Action.COMPACT
+RETRY, REWORD, OVERFLOW = Action.RETRY, Action.REWORD, Action.OVERFLOW
 
-class Mode(StrEnum):
-    AUTO = "auto"
-    PAUSE = "pause"
-    COMPACT = "compact"
-    WARN = "warn"
+LOOPS = "the client compacts again and again and gets nowhere, as if its own limit were too low"
+MESSAGE_TOO_LARGE = "the last message alone is larger than the window"
+NO_ROOM = "compacting did not make room"
 
+# fmt: off
+ON_REQUEST: tuple[Row, ...] = (
+    (FORWARD,  "a compaction is never held back",     lambda c: c.is_compaction),
+    (OVERFLOW, LOOPS,                                 lambda c: c.loops),
+    (FORWARD,  "the model's window is unknown",       lambda c: c.percent is None),
+    (FORWARD,  "below the hard threshold",            lambda c: not c.has_reached(c.rules.hard)),
+    (FORWARD,  "the action is warn",                  lambda c: c.mode is Mode.WARN),
+    (FORWARD,  "the action is rescue",                lambda c: c.mode is Mode.RESCUE),
+    (FORWARD,  "no usage has been reported yet",      lambda c: not c.measured),
+    (FORWARD,  "the server manages this context",     lambda c: c.request.self_managed),
+    (FORWARD,  "it may be a compaction",              lambda c: c.may_be_compaction),
+    (FORWARD,  "it was refused at this size before",  lambda c: c.being_shortened),
+    (FORWARD,  "the guard answered the one before",   lambda c: c.just_answered),
+    (FORWARD,  "the next stop is not yet due",        lambda c: not c.is_due),
+    (FORWARD,  "compacting frees too little",         lambda c: c.beyond_compaction and c.alone),
+    (PAUSE,    "the action is pause",                 lambda c: c.mode is Mode.PAUSE),
+    (FORWARD,  "the program declares no thread",      lambda c: c.auto and c.anonymous),
+    (PAUSE,    "a person has just typed a message",   lambda c: c.auto and c.person_typed),
+    (FORWARD,  "a compaction would free little",      lambda c: c.auto and c.mostly_the_users),
+    (FORWARD,  "too soon for this client to compact", lambda c: c.too_soon),
+    (COMPACT,  "the hard threshold was reached",      lambda c: c.may_cue and not c.barely_grown),
+    (PAUSE,    "it cannot be made to compact",        lambda c: c.mode is Mode.COMPACT),
+    (FORWARD,  "there is no safe way to step in",     lambda c: True),
+)
 
-class Level(StrEnum):
-    OK = "ok"
-    SOFT = "soft"
-    HARD = "hard"
-
-
-class Action(StrEnum):
-    FORWARD = "forward"
-    PAUSE = "pause"
-    COMPACT = "compact"
-    OVERFLOW = "overflow"
-    """The backend's rejection is replaced by a notice."""
-    RETRY = "retry"
-    """The rejection of a compaction is replaced by a failure that the client retries."""
-
-
-class Decision(NamedTuple):
-    action: Action
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Rules:
-    soft: float
-    hard: float
-    repeat: float
-    mode: Mode
-
-    def level(self, percent: float | None) -> Level:
-        if percent is None or percent < self.soft:
-            return Level.OK
-        return Level.SOFT if percent < self.hard else Level.HARD
-
-    def due(self, mark: float | None) -> float:
-        return self.hard if mark is None else max(self.hard, mark + self.repeat)
-
-
-@dataclass(slots=True)
-class Policy:
-    """What the policy remembers of one thread."""
-
-    mark: float | None = None
-    marked_under: tuple[str, float] | None = None
-    """The model and hard threshold that `mark` belongs to."""
-    shrank: bool = False
-    held: bool = False
-    """The thread's last request was kept from the backend."""
-    cues: int = 0
-    """Cues to compact since the last successful turn."""
-    cue_pending: bool = False
-    cue_ignored: bool = False
-    retries: int = 0
-    futile: int = 0
-    """Futile compactions in a row. Turns may succeed between them, and still get nowhere."""
-
-    @property
-    def beyond_compaction(self) -> bool:
-        return self.futile >= MOST_CUES
-
-    def on_request(
-        self,
-        request: Request,
-        percent: float | None,
-        rules: Rules,
-        *,
-        evidence: bool,
-        answerable: bool,
-    ) -> Decision:
-        just_held, self.held = self.held, False
-        if request.origin.kind is Kind.COMPACTION:
-            self.cue_pending = False
-            return _forward("a compaction is never held back")
-        self._begin_turn(request, percent, rules)
-
-        if percent is None:
-            return _forward("the model's window is unknown")
-        if percent < rules.hard:
-            return _forward("below the hard threshold")
-        if rules.mode is Mode.WARN:
-            return _forward("the action is warn")
-        if not evidence:
-            return _forward("the backend has not yet reported this thread's usage")
-        if percent < rules.due(self.mark):
-            return _forward(f"the next interruption is due at {rules.due(self.mark):.0f}%")
-        if just_held and rules.repeat:
-            return _forward("the request before this one was held back")
-        if self.beyond_compaction and not request.origin.attended:
-            return _forward("compacting frees too little, and the task may yet finish")
-        if not answerable:
-            return _forward("another reply is in flight on this connection")
-
-        decision = self._interruption(request, percent, rules)
-        self.held, self.mark = True, percent
-        return decision
-
-    def on_overflow(
-        self, request: Request, rules: Rules, *, curable: bool, answerable: bool
-    ) -> Decision:
-        """`curable` is false if a compaction, or a smaller one, is known not to help."""
-        origin = request.origin
-        if origin.kind is Kind.TURN:
-            self.mark = 100
-        if rules.mode is Mode.WARN:
-            return _forward("overflow, and the action is warn")
-        if origin.abilities.recovers_alone:
-            return _forward("overflow, from which the client recovers by itself")
-        if not answerable:
-            return _forward("overflow, in a reply that cannot be rewritten")
-        if origin.kind is Kind.COMPACTION:
-            if origin.abilities.resends_compaction and curable and self.retries < MOST_RETRIES:
-                self.retries += 1
-                return Decision(Action.RETRY, "the compaction overflowed; a smaller one may fit")
-            return _forward("the compaction overflowed and cannot be made smaller")
-        if not curable:
-            return Decision(Action.OVERFLOW, "the last message alone is larger than the window")
-        if obstacle := self._obstacle_to_cue(request, rules):
-            return Decision(Action.OVERFLOW, obstacle)
-        return self._cue("the backend rejected the turn as too long")
-
-    def on_success(self) -> None:
-        self.cues = 0
-
-    def on_shrink(self) -> None:
-        self.shrank, self.cue_pending, self.retries = True, False, 0
-
-    def _begin_turn(self, request: Request, percent: float | None, rules: Rules) -> None:
-        self.cue_ignored |= self.cue_pending
-        self.cue_pending, self.retries = False, 0
-        under = request.content.model, rules.hard
-        if self.shrank:
-            futile = percent is not None and percent >= max(rules.hard, _FUTILE_FROM)
-            self.mark, self.futile = percent, self.futile + 1 if futile else 0
-        elif under != self.marked_under:
-            self.mark, self.futile = None, 0
-        elif self.mark is not None and percent is not None:
-            self.mark = min(self.mark, percent)  # The window may have grown since.
-        self.shrank, self.marked_under = False, under
-
-    def _interruption(self, request: Request, percent: float, rules: Rules) -> Decision:
-        if obstacle := self._obstacle_to_cue(request, rules):
-            return Decision(Action.PAUSE, obstacle)
-        if rules.mode is Mode.AUTO and request.origin.attended and request.content.newest_message:
-            return Decision(Action.PAUSE, "a person has just typed a message")
-        if not rules.repeat and self.mark is not None and percent < self.mark + _STRICT_CUE_GAP:
-            return Decision(Action.PAUSE, "the thread has barely grown since it was last stopped")
-        return self._cue("the hard threshold was reached")
-
-    def _obstacle_to_cue(self, request: Request, rules: Rules) -> str | None:
-        if rules.mode is Mode.PAUSE:
-            return "the action is pause"
-        if not request.origin.abilities.compacts_on_cue:
-            return "this client cannot be made to compact"
-        if self.cue_ignored:
-            return "the client did not compact when it was asked to"
-        if self.cues >= MOST_CUES or self.beyond_compaction:
-            return f"compacting {MOST_CUES} times did not make room"
-        return None
-
-    def _cue(self, reason: str) -> Decision:
-        self.cues += 1
-        self.cue_pending = True
-        return Decision(Action.COMPACT, reason)
+ON_REFUSAL: tuple[Row, ...] = (
+    (FORWARD,  "refused, and the action is warn",     lambda c: c.mode is Mode.WARN),
+    (OVERFLOW, "it cannot be made to compact",        lambda c: c.owed_refusal and c.takes_notice),
+    (FORWARD,  "refused for the first time",          lambda c: c.owed_refusal),
+    (RETRY,    "a smaller compaction may fit",        lambda c: c.is_compaction and c.may_retry),
+    (REWORD,   "the compaction can be no smaller",    lambda c: c.is_compaction),
+    (FORWARD,  "the compaction can be no smaller",    lambda c: c.is_compaction),
+    (RETRY,    "refused for its images or a change",  lambda c: c.not_about_text and c.may_retry),
+    (REWORD,   "the client recovers by itself",       lambda c: c.asks_first and c.may_recover),
+    (OVERFLOW, "the action is pause",                 lambda c: c.asks_first),
+    (COMPACT,  "the backend refused the turn",        lambda c: c.may_cue and c.compaction_is_safe),
+    (RETRY,    "a shorter turn may fit",              lambda c: c.may_retry),
+    (COMPACT,  "refused, and it can be no shorter",   lambda c: c.may_cue),
+    (REWORD,   "the client may recover by itself",    lambda c: c.may_recover),
+    (FORWARD,  "the client will ask again",           lambda c: c.may_recover),
+    (FORWARD,  "refused, and it can be no shorter",   lambda c: not c.takes_notice),
+    (OVERFLOW, NO_ROOM,                               lambda c: c.progress.turns == 0),
+    (OVERFLOW, MESSAGE_TOO_LARGE,                     lambda c: c.message_too_large),
+    (OVERFLOW, NO_ROOM,                               lambda c: not c.compaction_may_help),
+    (OVERFLOW, "it cannot be made any shorter",       lambda c: True),
+    (FORWARD,  "refused, and too late to answer",     lambda c: True),
+)
+# fmt: on
 
 
-def _forward(reason: str) -> Decision:
-    return Decision(Action.FORWARD, reason)
+def decide(table: tuple[Row, ...], case: Case) -> Decision:
+    return next(
+        Decision(action, reason)
+        for action, reason, applies in table
+        if (action is FORWARD or action in case.possible) and applies(case)
+    )

@@ -1,41 +1,60 @@
-"""The threads being watched, and the chains of replies that their requests continue."""
+"""The threads being watched, and how a request that names none finds its own."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from context_guard.core.items import Changes, Makeup, Part
+from context_guard.core.limits import Limit
 from context_guard.core.meter import Meter
-from context_guard.core.model import Makeup, Request
-from context_guard.core.policy import Level, Policy
+from context_guard.core.model import Request, Unit
+from context_guard.core.progress import Progress
+from context_guard.core.rules import Level
 
 IDLE_SECONDS = 6 * 3600
 MOST_THREADS = 2000
 _MOST_LINKS = 4000
 _PRUNE_EVERY = 60
+_TICK = 1e-4
+# Clients clear old tool output, with the images in it, and leave reasoning out.
+_CLEARED = Part.OUTPUT, Part.REASONING, Part.HOSTED, Part.IMAGE
 
 
 @dataclass(slots=True)
 class Thread:
-    """Stored as JSON under these field names: add fields with defaults, and rename none."""
-
     host: str
     id: str
     seen_at: float = 0.0
     model: str = ""
     generation: int | None = None
     level: Level = Level.OK
+    had_tools: bool = False
     last_reply: str = ""
-    fit_target: int | None = None
-    """Set once a fitted compaction has been rejected too."""
+    trace: int = 0
+    """For a thread that no id names: a hash of its last request."""
+    quote: int = 0
+    """For such a thread, a hash of a line of what may have been its summary."""
+    limits: dict[Unit, Limit] = field(default_factory=dict)
+    changes: Changes = field(default_factory=dict)
+    """Repeated on every request, so that the backend goes on seeing the same prefix."""
     meter: Meter = field(default_factory=Meter)
-    policy: Policy = field(default_factory=Policy)
+    progress: Progress = field(default_factory=Progress)
+
+    def touch(self, now: float) -> float:
+        """The time, as one that never steps back for this thread."""
+        self.seen_at = max(now, self.seen_at + _TICK)
+        return self.seen_at
 
 
 class Link(NamedTuple):
     """What the backend holds under a reply's id."""
 
     thread: str
-    items: Makeup
+    makeup: Makeup
     uncertain: bool
 
 
@@ -43,6 +62,7 @@ class Threads:
     def __init__(self) -> None:
         self._threads: OrderedDict[tuple[str, str], Thread] = OrderedDict()
         self._links: OrderedDict[tuple[str, str], Link] = OrderedDict()
+        self._traced: dict[int, Thread] = {}
         self._pruned_at = 0.0
 
     def __len__(self) -> int:
@@ -51,17 +71,40 @@ class Threads:
     def find(self, host: str, id: str) -> Thread | None:
         return self._threads.get((host, id))
 
-    def touch(self, host: str, id: str, now: float) -> Thread:
+    def named(self, host: str, id: str, now: float) -> Thread:
         self._prune(now)
         thread = self.find(host, id) or Thread(host, id)
-        thread.seen_at = now
         self._keep(thread)
         return thread
+
+    def traced(self, request: Request, now: float) -> Thread:
+        """The thread whose last request, or summary, this one holds. Failing that, a new one."""
+        self._prune(now)
+        traces = _traces(request)
+        thread = self._holding(reversed(traces[1:])) or self._holding(
+            traces[0] + quote for quote in request.origin.quotes()
+        )
+        if thread is None:
+            thread = Thread(request.host, xxh3_64_hexdigest(f"{traces[-1]} {now}".encode()))
+        self._untrace(thread)
+        # The turn after a compaction that failed does not hold that compaction.
+        if not (thread.trace and request.origin.may_be_compaction):
+            thread.trace = traces[-1]
+        thread.quote = 0
+        self._keep(thread)
+        return thread
+
+    def expect_summary(self, thread: Thread, request: Request, quote: int) -> None:
+        self._untrace(thread)
+        thread.quote = _seed(request) + quote
+        self._keep(thread)
 
     def adopt(self, thread: Thread) -> None:
         """Take over a stored thread, unless this guard has seen it since."""
         known = self.find(thread.host, thread.id)
         if known is None or known.seen_at < thread.seen_at:
+            if known:
+                self._untrace(known)
             self._keep(thread)
             self.link(thread.host, thread.last_reply, Link(thread.id, thread.meter.history, True))
 
@@ -72,17 +115,41 @@ class Threads:
                 self._links.popitem(last=False)
 
     def parent_of(self, request: Request) -> Link | None:
-        return self._links.get((request.host, request.content.parent or ""))
+        return self._links.get((request.host, request.parent or ""))
+
+    def _holding(self, traces: Iterable[int]) -> Thread | None:
+        return next(filter(None, map(self._traced.get, traces)), None)
 
     def _keep(self, thread: Thread) -> None:
         key = thread.host, thread.id
         self._threads[key] = thread
         self._threads.move_to_end(key)
+        self._traced.update((trace, thread) for trace in (thread.trace, thread.quote) if trace)
         if len(self._threads) > MOST_THREADS:
-            self._threads.popitem(last=False)
+            self._untrace(self._threads.popitem(last=False)[1])
+
+    def _untrace(self, thread: Thread) -> None:
+        for trace in (thread.trace, thread.quote):
+            if self._traced.get(trace) is thread:
+                del self._traced[trace]
 
     def _prune(self, now: float) -> None:
-        if now - self._pruned_at >= _PRUNE_EVERY:
+        if abs(now - self._pruned_at) >= _PRUNE_EVERY:
             self._pruned_at = now
             for key in [k for k, t in self._threads.items() if now - t.seen_at > IDLE_SECONDS]:
-                del self._threads[key]
+                self._untrace(self._threads.pop(key))
+
+
+def _seed(request: Request) -> int:
+    return xxh3_64_intdigest(f"{request.host} {request.origin.hint}".encode())
+
+
+def _traces(request: Request) -> list[int]:
+    """A hash of each prefix of the request, from the empty one on."""
+    instructions = sum(item.key for item in request.preamble if item.part is Part.INSTRUCTIONS)
+    keys = [
+        item.key
+        for item in request.items
+        if item.part not in _CLEARED or (item.part is Part.IMAGE and not item.call)
+    ]
+    return [_seed(request), *accumulate(keys, initial=_seed(request) + instructions + 1)]

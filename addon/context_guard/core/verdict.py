@@ -1,46 +1,50 @@
 """What the guard made of one request."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from context_guard.core.model import Makeup, Request
-from context_guard.core.policy import Decision, Level, Rules
+from context_guard.core.case import Sender
+from context_guard.core.items import Changes, Item, Makeup, Part, changed
+from context_guard.core.limits import Limit, Sizes, licence, next_goal
+from context_guard.core.model import Kind, Refusal, Request, Unit
+from context_guard.core.rules import Action, Decision, Level, Mode, Rules
+from context_guard.core.shorten import Goal, shorten
 from context_guard.core.threads import Thread
-from context_guard.core.windows import Scope, Window
+from context_guard.core.windows import Window
 
 
-class FitPlan(NamedTuple):
-    budget: int
-    """The size to reach, in the estimator's tokens."""
-    lossy: bool
-    """There is evidence that the request will not fit, so more than old reasoning may go."""
-
-
-@dataclass(slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     request: Request
     thread: Thread
+    sender: Sender
     rules: Rules
     at: float
-    items: Makeup
-    """What a full resend would carry, apart from the preamble."""
-    uncertain: bool
+    chained: Makeup
+    """What the backend holds already, of a request on a chain."""
     chain_unknown: bool
+    history: Makeup
+    """That and the items, as they are sent."""
+    preamble: int
     size: int
-    """The best figure for the request itself. Fitting lowers it."""
+    """The best figure for what is sent."""
     tokens: int
-    """The meter: `size`, or at least the window while the thread is pinned."""
+    """The meter: the size before any new change, and at least the window after a refusal."""
     window: Window | None
-    decision: Decision
+    changes: Changes
+    limits: dict[Unit, Limit]
+    removed: int = 0
+    """The tokens that `changes` take out."""
+    decision: Decision = Decision(Action.FORWARD, "a side request is never held back")
     crossed_soft: bool = False
-    fit: FitPlan | None = None
-    fitted: bool = False
-    irreducible: bool = False
-    """Fitting has removed all that it may."""
+    may_be_compaction: bool = False
+    asked_for: bool = False
+    """The guard has asked for a compaction since the thread last shrank."""
+    newly_shortened: bool = False
+    refusal: Refusal | None = None
 
     @property
     def makeup(self) -> Makeup:
-        return self.items.plus(Makeup(instructions=self.request.content.preamble))
+        return self.history.plus(Makeup(instructions=self.preamble))
 
     @property
     def percent(self) -> float | None:
@@ -51,13 +55,70 @@ class Verdict:
         return self.rules.level(self.percent)
 
     @property
-    def scope(self) -> Scope:
-        return scope_of(self.request)
+    def sent(self) -> Sequence[Item]:
+        return changed(self.request.items, self.changes)
 
-    def record_fit(self, removed: int, *, irreducible: bool) -> None:
-        self.size = round(self.size * (1 - removed / self.makeup.total))
-        self.fitted, self.irreducible = removed > 0, irreducible
+    @property
+    def may_be_edited(self) -> bool:
+        return self.rules.mode is not Mode.WARN and not self.request.signed
 
+    @property
+    def comes_back_whole(self) -> bool:
+        """The history is on the server, and would be in the request only if this one failed."""
+        habits = self.request.origin.habits
+        return self.request.parent is not None and habits is not None and habits.resends_chain
 
-def scope_of(request: Request) -> Scope:
-    return Scope(request.host, request.content.model, request.content.long_context)
+    @property
+    def sizes(self) -> Sizes:
+        sent = self.sent
+        images = [item.bytes for item in sent if item.part is Part.IMAGE]
+        saved = sum(item.bytes for item in self.request.items) - sum(item.bytes for item in sent)
+        return Sizes(
+            self.size, self.makeup.total, self.request.bytes - saved, len(images), sum(images)
+        )
+
+    @property
+    def needs_shortening(self) -> bool:
+        return any(map(self._goal, Unit))
+
+    def shortened(self) -> "Verdict":
+        """The verdict on the request once it is as short as it has to be, or as it can be."""
+        verdict = self
+        for unit in Unit:
+            if goal := verdict._goal(unit):
+                verdict = verdict._reaching(goal)
+        return verdict
+
+    def can_shorten(self, unit: Unit, limit: Limit) -> bool:
+        if not self.may_be_edited or self.request.kind is Kind.SIDE:
+            return False
+        if self.comes_back_whole:
+            return True
+        excess = self.sizes.excess_over(unit, limit.size)
+        shorter = self._reaching(Goal(unit, excess, licence(self.request.kind)))
+        return shorter is not self and shorter.sizes.of(unit) <= limit.size + 1
+
+    def _reaching(self, goal: Goal) -> "Verdict":
+        request = self.request
+        changes, _ = shorten(
+            request.items, goal, self.changes, binds_reasoning=request.binds_reasoning
+        )
+        if changes == self.changes:
+            return self
+        history = self.chained.plus(Makeup.of(changed(request.items, changes)))
+        removed = self.history.total - history.total
+        size = round(self.size * (1 - removed / max(self.makeup.total, 1)))
+        return self._replace(
+            changes=changes,
+            history=history,
+            size=size,
+            removed=self.removed + removed,
+            newly_shortened=True,
+        )
+
+    def _goal(self, unit: Unit) -> Goal | None:
+        kind = self.request.kind
+        watched = unit in self.limits or (kind is Kind.COMPACTION and unit is Unit.TOKENS)
+        if not watched or kind is Kind.SIDE or self.comes_back_whole or not self.may_be_edited:
+            return None
+        return next_goal(kind, unit, self.sizes, self.limits.get(unit), self.window)

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from context_guard.core.model import Refusal, Request
 from context_guard.core.table import Figures, Table, override_for
 
 FACT_SECONDS = 7 * 24 * 3600
+SMALLEST_WINDOW = 256
+EVERYONE = ""
+"""The account of a catalog that anyone may fetch, and of what was learned before accounts were."""
 _MOST_SCOPES = 5000
 _MOST_FACTS_PER_SCOPE = 100
 
@@ -32,14 +36,23 @@ class Scope(NamedTuple):
     host: str
     model: str
     long_context: bool = False
+    account: str = EVERYONE
+
+    @classmethod
+    def of(cls, request: Request) -> "Scope":
+        return cls(request.host, request.model, request.long_context, request.account)
 
 
 class Basis(StrEnum):
     CATALOG = "catalog"
     STATED = "stated"
-    """An overflow error named the limit."""
+    """A refusal named the limit."""
+    TOTAL = "total"
+    """A refusal named a limit that counts the output asked for too."""
     INFERRED = "inferred"
-    """An overflow error named none, so the limit is at most that thread's rejected request."""
+    """A refusal named none, so the limit is at most that thread's request."""
+    DISPUTED = "disputed"
+    """One thread met a limit that larger, accepted requests contradict. It binds that one alone."""
     ACCEPTED = "accepted"
     """The largest input that the backend has taken."""
 
@@ -51,13 +64,16 @@ class Fact(NamedTuple):
 
 
 Slot = tuple[Basis, str]
-"""A basis and, for an inferred limit, the thread that met it."""
+"""A basis and, for what one thread met, that thread."""
 
-Changes = dict[tuple[Scope, Slot], Fact | None]
+Facts = dict[tuple[Scope, Slot], Fact | None]
+"""None is a fact withdrawn."""
 
 _CATALOG: Slot = Basis.CATALOG, ""
 _STATED: Slot = Basis.STATED, ""
+_TOTAL: Slot = Basis.TOTAL, ""
 _ACCEPTED: Slot = Basis.ACCEPTED, ""
+_LIMITS = Basis.STATED, Basis.TOTAL, Basis.INFERRED, Basis.DISPUTED
 
 
 class Windows:
@@ -65,88 +81,120 @@ class Windows:
         self.overrides: Mapping[str, int] = {}
         self._table = table
         self._facts: dict[Scope, dict[Slot, Fact]] = {}
-        self._changes: Changes = {}
+        self._news: Facts = {}
 
-    def resolve(self, scope: Scope, profile: str, thread: str, now: float) -> Window | None:
-        if tokens := override_for(scope.model, self.overrides):
+    def resolve(self, request: Request, thread: str, now: float) -> Window | None:
+        if tokens := override_for(request.model, self.overrides):
             return Window(tokens, Source.OVERRIDE, tokens)
-        facts = self._current(scope, now)
-        if tokens := _learned(facts, thread):
+        facts = self._applying(Scope.of(request), now)
+        if tokens := _learned(facts, thread, request.max_output):
             return Window(tokens, Source.LEARNED, tokens)
-        window = self._published(scope, profile, now)
-        accepted = facts[_ACCEPTED].tokens if _ACCEPTED in facts else 0
-        if window and accepted > window.tokens:
-            tokens = max(window.ceiling, accepted)
-            return Window(tokens, Source.LEARNED, tokens)
-        return window
+        window = self._published(request, now)
+        if window is None or _accepted(facts) <= window.tokens:
+            return window
+        # What was accepted shows that the window is wrong, and not what the right one is.
+        if _accepted(facts) <= window.ceiling:
+            return Window(window.ceiling, Source.LEARNED, window.ceiling)
+        return None
 
-    def on_catalog(self, host: str, models: Mapping[str, Figures], now: float) -> None:
+    def on_catalog(
+        self, host: str, account: str, models: Mapping[str, Figures], now: float
+    ) -> None:
         for model, figures in models.items():
-            scope = Scope(host, model)
+            scope = Scope(host, model, account=account)
             before = self._current(scope, now).get(_CATALOG)
-            if before and before.tokens != figures.window:
-                for slot in list(self._facts[scope]):
-                    self._set(scope, slot, None)
+            if not before or before.tokens != figures.window:
+                for outdated in (scope, scope._replace(account=EVERYONE)):
+                    for slot in list(self._facts.get(outdated, ())):
+                        if slot[0] in _LIMITS or (before and outdated == scope):
+                            self._set(outdated, slot, None)
             self._set(scope, _CATALOG, Fact(figures.window, now, figures.ceiling))
 
     def on_accepted(self, scope: Scope, tokens: int, now: float) -> None:
         facts = self._current(scope, now)
-        for slot, fact in list(facts.items()):
-            if slot[0] in (Basis.STATED, Basis.INFERRED) and fact.tokens < tokens:
+        for slot, fact in facts.items():
+            if slot[0] in _LIMITS and fact.tokens < tokens:
                 self._set(scope, slot, None)
-        if _ACCEPTED not in facts or facts[_ACCEPTED].tokens < tokens:
+        if _accepted(facts) < tokens:
             self._set(scope, _ACCEPTED, Fact(tokens, now))
 
-    def on_stated_limit(self, scope: Scope, limit: int, now: float) -> None:
-        accepted = self._current(scope, now).get(_ACCEPTED)
-        if accepted and accepted.tokens > limit:
-            self._set(scope, _ACCEPTED, None)  # That was before the limit was lowered.
-        self._set(scope, _STATED, Fact(limit, now))
+    def on_stated_limit(self, scope: Scope, thread: str, refusal: Refusal, now: float) -> None:
+        assert refusal.limit and refusal.room
+        if refusal.limit < _accepted(self._applying(scope, now)):
+            self._set(scope, (Basis.DISPUTED, thread), Fact(refusal.room, now))
+        else:
+            self._set(scope, _TOTAL if refusal.output else _STATED, Fact(refusal.limit, now))
 
-    def on_rejected(
+    def on_refused(
         self, scope: Scope, thread: str, size: int, known: Window | None, now: float
     ) -> None:
-        accepted = self._current(scope, now).get(_ACCEPTED)
-        limit = max(size, accepted.tokens if accepted else 1)
-        if known is None or limit < known.tokens:
-            self._set(scope, (Basis.INFERRED, thread), Fact(limit, now))
+        accepted = _accepted(self._applying(scope, now))
+        limit = max(size, accepted)
+        if size >= SMALLEST_WINDOW and (known is None or limit < known.tokens):
+            basis = Basis.INFERRED if size > accepted else Basis.DISPUTED
+            self._set(scope, (basis, thread), Fact(limit, now))
 
-    def take_changes(self) -> Changes:
-        changes, self._changes = self._changes, {}
-        return changes
+    def take_news(self) -> Facts:
+        news, self._news = self._news, {}
+        return news
 
-    def apply(self, changes: Changes) -> None:
-        for (scope, slot), fact in changes.items():
+    def apply(self, news: Facts) -> None:
+        for (scope, slot), fact in news.items():
             facts = self._facts.setdefault(scope, {})
             facts.pop(slot, None)
             if fact:
                 facts[slot] = fact
             if len(facts) > _MOST_FACTS_PER_SCOPE:
-                del facts[next(slot for slot in facts if slot[0] is Basis.INFERRED)]
+                del facts[next(slot for slot in facts if slot[1])]
             if len(self._facts) > _MOST_SCOPES:
                 del self._facts[next(iter(self._facts))]
 
     def _set(self, scope: Scope, slot: Slot, fact: Fact | None) -> None:
-        self._changes[scope, slot] = fact
+        self._news[scope, slot] = fact
         self.apply({(scope, slot): fact})
 
     def _current(self, scope: Scope, now: float) -> dict[Slot, Fact]:
         facts = self._facts.get(scope, {})
         return {slot: fact for slot, fact in facts.items() if now - fact.at < FACT_SECONDS}
 
-    def _published(self, scope: Scope, profile: str, now: float) -> Window | None:
-        if listed := self._current(Scope(scope.host, scope.model), now).get(_CATALOG):
+    def _applying(self, scope: Scope, now: float) -> dict[Slot, Fact]:
+        """The account's own facts, over everyone's that they do not contradict."""
+        own = self._current(scope, now)
+        common = self._current(scope._replace(account=EVERYONE), now)
+        if _accepted(common) > _accepted(own):
+            own.pop(_ACCEPTED, None)
+        return {
+            slot: fact
+            for slot, fact in common.items()
+            if slot == _CATALOG or fact.tokens >= _accepted(own)
+        } | own
+
+    def _published(self, request: Request, now: float) -> Window | None:
+        scope = Scope(request.host, request.model, account=request.account)
+        if listed := self._applying(scope, now).get(_CATALOG):
             figures, source = Figures(listed.tokens, listed.ceiling), Source.CATALOG
-        elif estimated := self._table.find(scope.model, profile):
+        elif estimated := self._table.find(request.model, request.profile):
             figures, source = estimated, Source.ESTIMATE
         else:
             return None
-        tokens = figures.ceiling if scope.long_context else figures.window
+        tokens = figures.ceiling if request.long_context else figures.window
         return Window(tokens, source, figures.ceiling)
 
 
-def _learned(facts: dict[Slot, Fact], thread: str) -> int | None:
-    # One thread's rejection may be about that thread. The second lowest is vouched for by two.
+def leaves_room(limit: int, output: int) -> bool:
+    """If not, it is the output asked for that is too large, whatever the history."""
+    return limit - output >= limit / 10
+
+
+def _accepted(facts: dict[Slot, Fact]) -> int:
+    return facts[_ACCEPTED].tokens if _ACCEPTED in facts else 0
+
+
+def _learned(facts: dict[Slot, Fact], thread: str, max_output: int) -> int | None:
+    slots = _STATED, (Basis.INFERRED, thread), (Basis.DISPUTED, thread)
+    limits = [facts[slot].tokens for slot in slots if slot in facts]
+    if total := facts.get(_TOTAL):
+        limits.append(total.tokens - max_output * leaves_room(total.tokens, max_output))
+    # One thread's refusal may be about that thread. The second lowest is vouched for by two.
     inferred = sorted(f.tokens for (basis, _), f in facts.items() if basis is Basis.INFERRED)
-    own = [facts[slot].tokens for slot in (_STATED, (Basis.INFERRED, thread)) if slot in facts]
-    return min(own + inferred[1:2], default=None)
+    return min(limits + inferred[1:2], default=None)

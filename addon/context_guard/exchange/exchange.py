@@ -5,92 +5,128 @@ for no change, so that the transport passes on what it was given.
 """
 
 import logging
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Sequence, Set
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
 from context_guard import clients
 from context_guard.apis import wire
-from context_guard.apis.base import Api, Failure, Head, Outcome, Rendered
-from context_guard.apis.errors import OVERFLOW_STATUSES, read_error
-from context_guard.apis.resend import Resend
+from context_guard.apis.base import Appender, Head, Rendered
+from context_guard.apis.body import Body
+from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core import notices
-from context_guard.core.model import Kind, Overflow, Reply, Usage
-from context_guard.core.policy import Action
-from context_guard.core.verdict import FitPlan
-from context_guard.core.windows import Source
+from context_guard.clients import notices
+from context_guard.clients.base import Client, Occasion
+from context_guard.core.items import typed_message
+from context_guard.core.model import Failure, Kind, Outcome, Refusal, Reply, Usage
+from context_guard.core.rules import Action
+from context_guard.core.verdict import Verdict
 from context_guard.exchange import log
-from context_guard.exchange.runtime import Runtime
+from context_guard.exchange.runtime import Runtime, aside
 from context_guard.store.ledger import entry_for
+
+_EVERY_EVENT = re.compile(rb"\{")
+
+
+class Reach(Enum):
+    """How much of the reply the transport can still replace."""
+
+    NOTHING = auto()
+    EVENTS = auto()
+    STATUS = auto()
 
 
 class Edit(NamedTuple):
     """Events to send in place of the one just read, or ahead of it."""
 
     events: Sequence[Json]
-    replaces: bool
+    keeps_original: bool = False
+    ends_reply: bool = False
+
+
+class Redirect(NamedTuple):
+    """Have the client send the same request again."""
 
 
 class Exchange:
     def __init__(
-        self, runtime: Runtime, api: Api, head: Head, resend: Resend, *, answerable: bool = True
+        self, runtime: Runtime, client: Client, head: Head, body: Body, verdict: Verdict
     ) -> None:
-        """Raises if the request cannot be read, and then no thread has been touched."""
-        prompt, body = resend.read(head), resend.body
-        self._client, request = clients.identify(head, body, prompt)
-        self._runtime, self._previous_reply = runtime, prompt.previous_reply
-        self.api, self.reader = api, api.reader(request.content.model)
-        self.streams = body.get("stream") is True
-        self.answerable = answerable
-        """Whether the transport can still put the guard's own reply in the backend's place."""
+        self._runtime, self._client, self._head, self._body = runtime, client, head, body
+        self._appender: Appender | None = None
+        self._message_kept = typed_message(verdict.request.items) <= client.keeps_typed
+        self.api, self.reader = body.api, body.api.reader(body.sizer)
+        self.streams = body.fields.get("stream") is True
+        self.verdict = verdict
+        self.entry = entry_for(verdict, "pending")
         self.done = False
         self.local_answer: Rendered | None = None
         """If set, send this to the client and nothing upstream."""
-        self.fitted_body: bytes | None = None
+        self.shortened_body: bytes | None = None
         """If set, send this upstream in place of the request's own body."""
 
+    @classmethod
+    async def begin(cls, runtime: Runtime, head: Head, body: Body, reach: Reach) -> Self:
+        """Raises if the request cannot be read, and then no thread has been touched."""
+        client, request = clients.identify(head, body)
         runtime.catch_up()
-        verdict = self.verdict = runtime.guard.assess(
-            request, runtime.clock(), answerable=answerable
-        )
-        self.entry = entry_for(verdict, "pending")
-        self._owes_line = (
-            verdict.crossed_soft
-            and runtime.settings.notice
-            and self._client.shows_passing_lines(head, request.origin)
-        )
-        self._announce()
-        if runtime.dry_run:
-            return
-        if verdict.decision.action is not Action.FORWARD:
-            self.local_answer = self._render()
-            self._close("held")
-        elif verdict.fit:
-            self._fit(resend.whole(), verdict.fit)
+        request = request._replace(account=runtime.account_of(head))
+        verdict = runtime.guard.assess(request, runtime.clock(), _possible(client, reach))
+        exchange = cls(runtime, client, head, body, verdict)
+        log.announce(verdict, logging.INFO if runtime.dry_run else None)
+        if verdict.window is None and request.kind is Kind.TURN:
+            runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
+        if not runtime.dry_run:
+            await exchange._carry_out()
+        return exchange
 
-    def on_event(self, payload: bytes) -> Edit | None:
+    @property
+    def notable(self) -> re.Pattern[bytes]:
+        """Only the events in which this is found need be passed to `on_event`."""
+        return _EVERY_EVENT if self._appender else self.reader.notable
+
+    @property
+    def amends_reply(self) -> bool:
+        return self._appender is not None
+
+    def on_event(self, payload: bytes, reach: Reach) -> Edit | None:
         try:
-            outcome = self.reader.event(wire.parse_object(payload))
-            if outcome is None:
+            event = wire.parse_object(payload)
+            outcome = self.reader.event(event)
+            if outcome is not None and (answer := self._settle(outcome, reach)) is not None:
+                assert isinstance(answer, Rendered)
+                opening = () if self.reader.opened else answer.opening
+                return Edit([*opening, *answer.events], ends_reply=True)
+            if reach is Reach.NOTHING:
                 return None
-            if answer := self._settle(outcome):
-                return Edit(answer.events[1:] if self.reader.opened else answer.events, True)
-            if self._owes_line and self.answerable and isinstance(outcome, Reply):
-                return Edit(self.api.passing_line(notices.soft_line(self.verdict)), False)
+            if self._appender and (events := self._appender.event(event)) is not None:
+                return Edit(events)
+            if isinstance(outcome, Reply) and self._owes_line:
+                line = notices.soft_line(self.verdict, self._client.words)
+                return Edit(self.reader.passing_line(line), keeps_original=True)
         except Exception as error:
             self.give_up(error)
         return None
 
-    def on_body(self, status: int, body: bytes) -> Rendered | None:
+    def on_body(self, status: int, body: bytes, reach: Reach) -> Rendered | Redirect | None:
         """Read a reply that is not an event stream. Returns what to send instead, if anything."""
         try:
-            if status == 200:
-                return self._settle(self.reader.whole(wire.parse_object(body)))
-            readable = status in OVERFLOW_STATUSES and body.lstrip()[:1] in (b"{", b"[")
-            return self._settle(read_error(wire.parse(body)) if readable else Failure())
+            if status != 200:
+                return self._settle(read_status(status, body), reach)
+            reply = wire.parse_object(body)
+            outcome = self.reader.whole(reply)
+            answer = self._settle(outcome, reach)
+            if isinstance(outcome, Reply) and self._appender:
+                amended = self._appender.whole(reply)
+                return Rendered(amended, ()) if amended else None
+            return answer
         except Exception as error:
             self.give_up(error)
             return None
+
+    def on_other_guards_answer(self) -> None:
+        self._close("failed")
 
     def on_end(self) -> None:
         """No more of the reply will come."""
@@ -99,8 +135,8 @@ class Exchange:
         try:
             outcome = self.reader.end()
             if outcome is None:
-                raise Unreadable("it was cut short")
-            self._settle(outcome)
+                log.unread("a reply", Unreadable("it was cut short"))
+            self._settle(Failure(dropped=True) if outcome is None else outcome, Reach.NOTHING)
         except Exception as error:
             self.give_up(error)
 
@@ -109,58 +145,69 @@ class Exchange:
         if not self.done:
             self._close("failed")
 
-    def _settle(self, outcome: Outcome) -> Rendered | None:
+    @property
+    def _owes_line(self) -> bool:
+        wanted = self.verdict.crossed_soft and self._runtime.settings.notice
+        return wanted and self._client.shows_passing_lines(self._head, self.verdict.request.origin)
+
+    async def _carry_out(self) -> None:
+        self._keep_what_was_typed()
+        if self.verdict.decision.action is not Action.FORWARD:
+            self.local_answer = self._render()
+            self._close("held")
+        elif self.verdict.changes or self.verdict.needs_shortening:
+            self.verdict, self.shortened_body = await aside(len(self._body.data), self._shorten)
+            self.entry = entry_for(self.verdict, "pending")
+            if self.verdict.newly_shortened:
+                log.shortened(self.verdict)
+
+    def _shorten(self) -> tuple[Verdict, bytes | None]:
+        verdict = self.verdict.shortened()
+        applies = any(item.key in verdict.changes for item in verdict.request.items)
+        return verdict, self._body.changed(verdict.changes) if applies else None
+
+    def _keep_what_was_typed(self) -> None:
+        client, body, verdict = self._client, self._body, self.verdict
+        keeper, wanted = self._runtime.keeper, self._runtime.settings.keep_messages
+        if verdict.request.origin.habits is None or not verdict.may_be_edited:
+            return
+        if verdict.request.kind is Kind.COMPACTION:
+            addition = keeper.addition(client, body, verdict, keep_messages=wanted)
+            self._appender = self.api.writer.appender(addition)
+        elif verdict.request.kind is Kind.TURN and wanted and not client.keeps_typed:
+            self._message_kept = keeper.on_turn(client, body, verdict).unanswered_are_whole
+
+    def _settle(self, outcome: Outcome, reach: Reach) -> Rendered | Redirect | None:
         runtime, verdict = self._runtime, self.verdict
+        if isinstance(outcome, Refusal):
+            return self._on_refusal(outcome, Reach.NOTHING if outcome.after_output else reach)
         if isinstance(outcome, Reply):
-            runtime.guard.on_reply(verdict, outcome, runtime.clock())
-            self._check_window(outcome.context)
+            runtime.on_reply(verdict, outcome)
             self._close("ok", outcome.usage)
-        elif isinstance(outcome, Overflow):
-            # A retry can only be asked for inside a stream.
-            able = self.answerable and (self.streams or verdict.request.origin.kind is Kind.TURN)
-            runtime.guard.on_overflow(verdict, outcome, runtime.clock(), answerable=able)
-            log.decision(verdict)
-            answers = verdict.decision.action is not Action.FORWARD and not runtime.dry_run
-            answer = self._render() if answers else None
-            self._close("overflow")
-            return answer
         else:
+            if outcome.dropped:
+                runtime.guard.on_drop(verdict)
             self._close("failed")
         return None
 
+    def _on_refusal(self, refusal: Refusal, reach: Reach) -> Rendered | Redirect | None:
+        runtime, possible = self._runtime, _possible(self._client, reach)
+        self.verdict = runtime.guard.on_refusal(self.verdict, refusal, runtime.clock(), possible)
+        log.decision(self.verdict)
+        action, answer = self.verdict.decision.action, None
+        if action is not Action.FORWARD and not runtime.dry_run:
+            redirects = action is Action.RETRY and reach is Reach.STATUS
+            answer = Redirect() if redirects else self._render()
+        self._close("overflow")
+        return answer
+
     def _render(self) -> Rendered:
-        answer = self._client.answer(self.verdict, self.reader.id or self._previous_reply)
-        return self.api.render(answer, self.verdict.request.content.model)
-
-    def _fit(self, body: Json, plan: FitPlan) -> None:
-        verdict = self.verdict
-        fitted = self.api.fit(body, verdict.makeup.total, plan)
-        if fitted is None:
-            return
-        verdict.record_fit(fitted.removed, irreducible=plan.lossy and not fitted.fits)
-        if verdict.fitted:
-            self.fitted_body = wire.dump(fitted.body)
-            log.about(verdict, f"shortened to about {verdict.size:,} tokens ({fitted.losses})")
-
-    def _announce(self) -> None:
-        verdict, model = self.verdict, self.verdict.request.content.model
-        if verdict.crossed_soft or verdict.decision.action is not Action.FORWARD:
-            log.decision(verdict)
-        elif self._runtime.dry_run:
-            log.decision(verdict, logging.INFO)
-        if verdict.window is None and verdict.request.origin.kind is Kind.TURN:
-            self._runtime.warn_once(("unknown", model), log.unknown_window(model))
-
-    def _check_window(self, usage: Usage | None) -> None:
-        window = self.verdict.window
-        if (
-            usage
-            and window
-            and window.source is not Source.OVERRIDE
-            and usage.input > window.tokens
-        ):
-            key = "wrong", self.verdict.scope
-            self._runtime.warn_once(key, log.wrong_window(self.verdict, usage.input))
+        verdict, client = self.verdict, self._client
+        notice = notices.notice(verdict, client.words, message_kept=self._message_kept)
+        # A chain goes on from the last reply that the backend finished.
+        reply_id = self._body.fields.get("previous_response_id") or self.reader.id
+        answer = client.answers[verdict.decision.action](Occasion(verdict, notice, reply_id))
+        return self.api.writer.render(answer, verdict.request.model)
 
     def _close(self, outcome: str, usage: Usage | None = None) -> None:
         self.done = True
@@ -169,3 +216,9 @@ class Exchange:
             self._runtime.record(self.entry, self.verdict.thread)
         except Exception as error:
             log.fault("a request was not recorded", error)
+
+
+def _possible(client: Client, reach: Reach) -> Set[Action]:
+    if reach is Reach.STATUS:
+        return {*client.answers, Action.RETRY}
+    return client.answers.keys() - client.need_a_status if reach is Reach.EVENTS else set()

@@ -5,9 +5,11 @@ import traceback
 from pathlib import Path
 
 from context_guard.apis.wire import Unreadable
-from context_guard.core import notices
-from context_guard.core.policy import Action
+from context_guard.clients import notices
+from context_guard.core.rules import Action
+from context_guard.core.shorten import losses
 from context_guard.core.verdict import Verdict
+from context_guard.core.windows import Window
 
 logger = logging.getLogger("context_guard")
 
@@ -15,7 +17,8 @@ _DEEDS = {
     Action.FORWARD: "forwarded",
     Action.PAUSE: "paused",
     Action.COMPACT: "asked the client to compact",
-    Action.OVERFLOW: "answered an overflow with a notice",
+    Action.OVERFLOW: "gave up with a notice",
+    Action.REWORD: "reworded a refusal",
     Action.RETRY: "asked the client to retry",
 }
 
@@ -36,16 +39,29 @@ def fault(consequence: str, error: Exception) -> None:
 
 def describe(verdict: Verdict) -> str:
     action, reason = verdict.decision
-    return f"{notices.gauge(verdict)}; {_DEEDS[action]}: {reason}"
+    cut = f", {verdict.removed:,} tokens shorter" if verdict.removed > 0 else ""
+    return f"{notices.gauge(verdict)}; {_DEEDS[action]}{cut}: {reason}"
+
+
+def announce(verdict: Verdict, routine_level: int | None) -> None:
+    if verdict.crossed_soft or verdict.decision.action is not Action.FORWARD:
+        decision(verdict)
+    elif routine_level:
+        decision(verdict, routine_level)
+
+
+def shortened(verdict: Verdict) -> None:
+    lost = losses(verdict.request.items, verdict.changes)
+    _about(verdict, f"shortened to about {verdict.size:,} tokens ({lost})")
 
 
 def decision(verdict: Verdict, level: int = logging.WARNING) -> None:
-    about(verdict, describe(verdict), level)
+    _about(verdict, describe(verdict), level)
 
 
-def about(verdict: Verdict, text: str, level: int = logging.WARNING) -> None:
-    origin, model = verdict.request.origin, verdict.request.content.model
-    subject = f"{origin.client} {origin.kind} on {verdict.thread.id} ({model})"
+def _about(verdict: Verdict, text: str, level: int = logging.WARNING) -> None:
+    request = verdict.request
+    subject = f"{request.origin.client} {request.kind} on {verdict.thread.id} ({request.model})"
     logger.log(level, f"ctxguard: {subject}: {text}")
 
 
@@ -56,8 +72,6 @@ def unknown_window(model: str) -> str:
     )
 
 
-def wrong_window(verdict: Verdict, accepted: int) -> str:
-    return (
-        f"{verdict.request.content.model} accepted {accepted:,} tokens, more than the window "
-        "believed so far. A larger window now applies."
-    )
+def wrong_window(model: str, accepted: int, window: Window | None) -> str:
+    now = f"now taken to be {window.tokens:,}" if window else "now unknown"
+    return f"{model} accepted {accepted:,} tokens, more than its window, which is {now}."

@@ -1,23 +1,44 @@
-"""The guard together with its clock, its settings and its store."""
+"""The guard together with its clock, its settings, its memory and its store."""
 
+import asyncio
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from context_guard.apis import wire
+from context_guard.apis.base import Api, Head
+from context_guard.apis.body import Bodies, Body
 from context_guard.apis.catalog import read_catalog
 from context_guard.core.guard import Guard
-from context_guard.core.model import Kind
-from context_guard.core.policy import Action
+from context_guard.core.model import Kind, Reply
+from context_guard.core.rules import Action
 from context_guard.core.threads import Thread
-from context_guard.exchange.log import logger
+from context_guard.core.verdict import Verdict
+from context_guard.core.windows import EVERYONE, Scope
+from context_guard.exchange import accounts, log
+from context_guard.exchange.keeper import Keeper
 from context_guard.settings.model import Settings
 from context_guard.settings.table import bundled_table
 from context_guard.store.background import Store
 from context_guard.store.ledger import Entry
 
+Result = TypeVar("Result")
+
 _MOST_WARNINGS = 200
+_LARGE_BYTES = 2**19
+# One, so that the event loop competes with no more than that for the interpreter.
+_WORKER = ThreadPoolExecutor(1, "ctxguard worker")
+
+
+async def aside(size: int, work: Callable[[], Result]) -> Result:
+    """Work on a large body is done in a thread, so that other streams keep moving."""
+    if size < _LARGE_BYTES:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
 
 
 @dataclass
@@ -27,11 +48,15 @@ class Totals:
     requests: int = 0
     peak: Entry | None = None
     interventions: Counter[str] = field(default_factory=Counter)
+    shortened: int = 0
+    """The most tokens taken out of a request that the backend then accepted."""
 
     def count(self, entry: Entry) -> None:
         self.requests += 1
         if entry.action != Action.FORWARD:
             self.interventions[entry.action] += 1
+        if entry.outcome == "ok":
+            self.shortened = max(self.shortened, entry.shortened)
         if entry.kind != Kind.SIDE:
             self.peak = max(self.peak or entry, entry, key=lambda e: (e.percent or 0, e.tokens))
 
@@ -44,6 +69,10 @@ class Runtime:
         self.dry_run = False
         """Log every decision and carry out none."""
         self.guard = Guard(bundled_table(), settings.rules)
+        self.keeper = Keeper()
+        self.salt = secrets.token_bytes(16)
+        """For hashing API keys. A store has its own, which then takes over."""
+        self._bodies = Bodies()
         self._warned: set[Hashable] = set()
         self.apply(settings)
 
@@ -52,27 +81,47 @@ class Runtime:
         self.guard.rules = settings.rules
         self.guard.windows.overrides = settings.windows
 
+    async def read(self, api: Api, head: Head, data: bytes) -> Body:
+        return await aside(len(data), lambda: self._bodies.read(api, head, data))
+
     def catch_up(self) -> None:
         if self.store and (news := self.store.news()):
+            self.salt = news.salt or self.salt
             self.guard.windows.apply(news.windows)
             for thread in news.threads.values():
                 self.guard.threads.adopt(thread)
+
+    def account_of(self, head: Head) -> str:
+        return accounts.account_of(head.headers, self.salt)
+
+    def on_reply(self, verdict: Verdict, reply: Reply) -> None:
+        request, believed, now = verdict.request, verdict.window, self.clock()
+        self.guard.on_reply(verdict, reply, now)
+        if request.kind is Kind.TURN:
+            self.keeper.on_answered(verdict)
+        if reply.context and believed and reply.context.input > believed.tokens:
+            window = self.guard.windows.resolve(request, verdict.thread.id, now)
+            if window != believed:
+                text = log.wrong_window(request.model, reply.context.input, window)
+                self.warn_once(("wrong", Scope.of(request)), text)
 
     def record(self, entry: Entry, thread: Thread) -> None:
         self.totals.count(entry)
         self._save([entry], [] if entry.kind == Kind.SIDE else [thread])
 
-    def read_catalog(self, host: str, body: bytes) -> None:
+    def read_catalog(self, head: Head, body: bytes) -> None:
         self.catch_up()
-        self.guard.windows.on_catalog(host, read_catalog(wire.parse(body)), self.clock())
+        account = self.account_of(head) if accounts.credential(head.headers) else EVERYONE
+        models = read_catalog(wire.parse(body), bundled_table())
+        self.guard.windows.on_catalog(head.host, account, models, self.clock())
         self._save([], [])
 
     def warn_once(self, key: Hashable, text: str) -> None:
         if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(key)
-            logger.warning(f"ctxguard: {text}")
+            log.logger.warning(f"ctxguard: {text}")
 
     def _save(self, entries: list[Entry], threads: list[Thread]) -> None:
-        windows = self.guard.windows.take_changes()
+        windows = self.guard.windows.take_news()
         if self.store:
             self.store.save(entries, threads, windows)

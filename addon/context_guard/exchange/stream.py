@@ -1,7 +1,7 @@
 """Relaying an event stream through an exchange."""
 
 from context_guard.apis import sse
-from context_guard.exchange.exchange import Exchange
+from context_guard.exchange.exchange import Exchange, Reach
 
 _MOST_TRANSCRIBED = 32 * 2**20
 
@@ -9,10 +9,10 @@ _MOST_TRANSCRIBED = 32 * 2**20
 class EventRelay:
     """Bytes in, bytes out, with at most one incomplete event held back. Never raises."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, exchange: Exchange, reach: Reach = Reach.EVENTS) -> None:
+        self._exchange, self._reach = exchange, reach
         self._tokenizer = sse.Tokenizer()
-        self._notable = exchange.reader.notable.search
+        self._notable = exchange.notable.search
         self._transcript = exchange.reader.transcript
         self._replaced = False
         self._in_step = True
@@ -50,24 +50,26 @@ class EventRelay:
         return events
 
     def _read(self, events: bytes) -> bytes:
-        pieces = sse.split(events) if self._notable(events) else []
+        exchange = self._exchange
+        if not self._notable(events):
+            return events
+        pieces = sse.split(events)
         for at, event in enumerate(pieces):
-            if self._exchange.done:
-                break
-            payload = self._notable(event) and sse.data(event)
-            if payload and (edit := self._exchange.on_event(payload)):
-                own = self._exchange.api.event_stream(edit.events)
-                # A backend may report one failure twice, so a replacement also ends the stream.
-                self._replaced = edit.replaces
-                return b"".join([*pieces[:at], own, *([] if edit.replaces else pieces[at:])])
-        return events
+            payload = not exchange.done and self._notable(event) and sse.data(event)
+            if payload and (edit := exchange.on_event(payload, self._reach)):
+                own = exchange.api.writer.stream(edit.events, last=edit.ends_reply)
+                pieces[at] = own + event * edit.keeps_original
+                if edit.ends_reply:  # A backend may report one failure twice.
+                    self._replaced = True
+                    return b"".join(pieces[: at + 1])
+        return b"".join(pieces)
 
 
 def read_reply(exchange: Exchange, status: int, body: bytes) -> None:
     """Meter a whole reply that has already reached the client."""
     if status == 200 and not body.lstrip().startswith(b"{"):
-        relay = EventRelay(exchange)
+        relay = EventRelay(exchange, Reach.NOTHING)
         relay.feed(body)
         relay.feed(b"")
     else:
-        exchange.on_body(status, body)
+        exchange.on_body(status, body, Reach.NOTHING)

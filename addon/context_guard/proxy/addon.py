@@ -1,10 +1,12 @@
 """The hooks. Each finds the flow's transport and hands over; a fault in it changes nothing."""
 
+from collections.abc import Awaitable
 from functools import cache
 from weakref import WeakKeyDictionary
 
 from mitmproxy import http
 from mitmproxy.addonmanager import Loader
+from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import api_for
 from context_guard.exchange import log
@@ -43,9 +45,9 @@ class ContextGuard:
         if open_ended and flow.live and not flow.response and not api_for(flows.path_of(request)):
             request.stream = True
 
-    def request(self, flow: http.HTTPFlow) -> None:
+    async def request(self, flow: http.HTTPFlow) -> None:
         try:
-            self._begin(flow)
+            await self._begin(flow)
         except Exception as error:
             log.unread("a request", error)
 
@@ -74,25 +76,35 @@ class ContextGuard:
         if flow.live and api and api.frames:
             self._sockets[flow.id] = Socket(api, api.frames, flow)
 
-    def websocket_message(self, flow: http.HTTPFlow) -> None:
+    def websocket_message(self, flow: http.HTTPFlow) -> Awaitable[None] | None:
+        """Not a coroutine itself, since it runs for every delta."""
         socket = self._sockets.get(flow.id)
         if socket is None or flow.websocket is None:
-            return
+            return None
         messages = flow.websocket.messages
+        if messages[-1].from_client:
+            return self._on_client_frame(socket, flow, messages)
         try:
-            if messages[-1].from_client:
-                if runtime := self.lifecycle.active():
-                    socket.on_client_frame(runtime, flow, messages)
-            elif not messages[-1].injected:
+            if not messages[-1].injected:
                 socket.on_server_frame(flow, messages)
         except Exception as error:
             log.unread("a frame", error)
+        return None
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         if socket := self._sockets.pop(flow.id, None):
             socket.on_end()
 
-    def _begin(self, flow: http.HTTPFlow) -> None:
+    async def _on_client_frame(
+        self, socket: Socket, flow: http.HTTPFlow, messages: list[WebSocketMessage]
+    ) -> None:
+        try:
+            if runtime := self.lifecycle.active():
+                await socket.on_client_frame(runtime, flow, messages)
+        except Exception as error:
+            log.unread("a frame", error)
+
+    async def _begin(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         api = api_for(flows.path_of(request))
         runtime = self.lifecycle.active() if api or asks_for_catalog(request) else None
@@ -100,13 +112,13 @@ class ContextGuard:
             return
         if not flow.live:
             self._replay = self._replay or Replay(runtime.settings)
-            self._replay.on_flow(flow)
+            await self._replay.on_flow(flow)
         elif flow.response or flow.is_replay:
             return  # Answered by another addon, or resent by hand: not the agent's conversation.
         elif api is None:
             self._calls[flow] = CatalogCall(runtime)
         elif request.method == "POST":
-            self._calls[flow] = Call(runtime, api, flow)
+            self._calls[flow] = await Call.begin(runtime, api, flow)
 
 
 @cache

@@ -8,8 +8,9 @@ from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 from mitmproxy.utils.human import parse_size
 
 from context_guard.apis.wire import MOST_BYTES
+from context_guard.clients import PROGRAMS
 
-_MAIN_HOSTS = "api.openai.com:443", "chatgpt.com:443", "api.anthropic.com:443"
+_MAIN_HOSTS = [f"{host}:443" for program in PROGRAMS.values() for host in program.hosts]
 
 
 def bypasses(options: Any) -> Iterator[str]:

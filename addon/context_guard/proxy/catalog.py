@@ -20,7 +20,7 @@ def asks_for_catalog(request: http.Request) -> bool:
 def read_catalog(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if flow.response and flow.response.status_code == 200:
         with suppress(Unreadable):  # Plenty of sites have a /models page.
-            runtime.read_catalog(flows.host_of(flow.request), decoded(flow.response))
+            runtime.read_catalog(flows.head_of(flow.request), decoded(flow.response))
 
 
 class CatalogCall:

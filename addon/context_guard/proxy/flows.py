@@ -4,7 +4,7 @@ from mitmproxy import http
 
 from context_guard.apis.base import Head
 from context_guard.core.model import Kind
-from context_guard.core.policy import Action, Level
+from context_guard.core.rules import Action, Level
 from context_guard.exchange import log
 from context_guard.exchange.exchange import Exchange
 
@@ -35,14 +35,14 @@ def head_of(request: http.Request) -> Head:
 def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:
     """A mark or a comment that the user made stays."""
     verdict = exchange.verdict
-    flow.metadata[METADATA_KEY] = exchange.entry._asdict() | {"reason": verdict.decision.reason}
+    flow.metadata[METADATA_KEY] = exchange.entry._asdict()
     if not flow.comment or flow.comment.startswith(_COMMENT_PREFIX):
         flow.comment = _COMMENT_PREFIX + log.describe(verdict)
     if flow.marked not in _OWN_MARKS:
         return
-    if verdict.request.origin.kind is Kind.SIDE:
+    if verdict.request.kind is Kind.SIDE:
         flow.marked = _SIDE_MARK
-    elif verdict.decision.action is not Action.FORWARD or verdict.fitted:
+    elif verdict.decision.action is not Action.FORWARD or verdict.removed:
         flow.marked = _STEPPED_IN_MARK
     else:
         flow.marked = _MARKS[verdict.level]

@@ -1,17 +1,18 @@
 """The HTTP transport."""
 
+from typing import Self
+
 from mitmproxy import http
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Rendered
-from context_guard.apis.errors import OVERFLOW_STATUSES
-from context_guard.apis.resend import Resend
+from context_guard.apis.errors import REFUSAL_STATUSES
 from context_guard.apis.wire import MOST_BYTES, Unreadable
 from context_guard.core.model import Kind
-from context_guard.core.policy import Action, Level
+from context_guard.core.rules import Action, Level
 from context_guard.core.verdict import Verdict
-from context_guard.exchange.exchange import Exchange
-from context_guard.exchange.runtime import Runtime
+from context_guard.exchange.exchange import Exchange, Reach, Redirect
+from context_guard.exchange.runtime import Runtime, aside
 from context_guard.exchange.stream import EventRelay, read_reply
 from context_guard.proxy import bodies, flows
 
@@ -41,33 +42,43 @@ class Copy:
 class Call:
     """One model request over HTTP."""
 
-    def __init__(self, runtime: Runtime, api: Api, flow: http.HTTPFlow) -> None:
-        request = flow.request
-        self._exchange = exchange = open_exchange(runtime, api, request)
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
         self._copy: Copy | None = None
         self._relay: EventRelay | None = None
+
+    @classmethod
+    async def begin(cls, runtime: Runtime, api: Api, flow: http.HTTPFlow) -> Self:
+        request = flow.request
+        exchange = await begin_exchange(runtime, api, request)
+        call = cls(exchange)
         if exchange.local_answer:
-            flow.response = self._response(exchange.local_answer)
-        else:
-            if exchange.fitted_body:
-                request.content = exchange.fitted_body  # Compressed again, if the original was.
+            flow.response = call._response(exchange.local_answer)
+        elif not exchange.verdict.request.signed:
+            if body := exchange.shortened_body:
+                # Compressed again, if the original was.
+                await aside(len(body), lambda: request.set_content(body))
             request.headers["accept-encoding"] = "identity"
         flows.annotate(flow, exchange)
+        return call
 
     def on_headers(self, response: http.Response) -> None:
-        exchange, headers = self._exchange, response.headers
+        exchange, headers, status = self._exchange, response.headers, response.status_code
         if exchange.done:
             return
+        if ACTION_HEADER in headers:
+            exchange.on_other_guards_answer()
+            return
         headers.update(_advisory(exchange.verdict))
-        if response.status_code in OVERFLOW_STATUSES:
-            response.stream = False  # Only a reply that has not begun to leave can become a 200.
-        elif exchange.streams and response.status_code == 200 and _is_open_stream(response):
+        if exchange.streams and status == 200 and _is_open_stream(response):
             if headers.pop("content-length", None) and response.is_http11:
                 headers["transfer-encoding"] = "chunked"  # The relay may change the length.
             self._relay = EventRelay(exchange)
             response.stream = self._relay.feed
+        elif status in REFUSAL_STATUSES or (exchange.amends_reply and not exchange.streams):
+            response.stream = False  # Only a reply that has not begun to leave can be replaced.
         else:
-            self._copy, exchange.answerable = Copy(), False
+            self._copy = Copy()
             response.stream = self._copy.add
 
     def on_end(self, flow: http.HTTPFlow) -> None:
@@ -87,21 +98,38 @@ class Call:
         body = decoded(response)
         if self._copy:
             read_reply(self._exchange, response.status_code, body)
-        elif answer := self._exchange.on_body(response.status_code, body):
+            return
+        answer = self._exchange.on_body(response.status_code, body, Reach.STATUS)
+        if isinstance(answer, Redirect):
+            self._redirect(flow.request, response)
+        elif answer and self._exchange.verdict.decision.action is Action.FORWARD:
+            response.content = wire.dump(answer.body)
+        elif answer:
             flow.response = self._response(answer)
+
+    def _redirect(self, request: http.Request, refusal: http.Response) -> None:
+        """The body stays, so that a client that does not follow sees the real error."""
+        refusal.status_code, refusal.reason = 307, "Temporary Redirect"
+        refusal.headers.pop("retry-after", None)
+        refusal.headers.update(_advisory(self._exchange.verdict))
+        # A path that begins with two slashes would be taken for another host.
+        refusal.headers["location"] = "/." * request.path.startswith("//") + request.path
 
     def _response(self, answer: Rendered) -> http.Response:
         exchange = self._exchange
-        if exchange.streams and answer.events:
-            body, content_type = exchange.api.event_stream(answer.events), "text/event-stream"
+        if exchange.streams and answer.status == 200:
+            events = [*answer.opening, *answer.events]
+            body, content_type = exchange.api.writer.stream(events, last=True), "text/event-stream"
         else:
             body, content_type = wire.dump(answer.body), "application/json"
         headers = {"content-type": content_type, **_advisory(exchange.verdict)}
         return http.Response.make(answer.status, body, headers)
 
 
-def open_exchange(runtime: Runtime, api: Api, request: http.Request) -> Exchange:
-    return Exchange(runtime, api, flows.head_of(request), Resend(api, decoded(request)))
+async def begin_exchange(runtime: Runtime, api: Api, request: http.Request) -> Exchange:
+    head = flows.head_of(request)
+    body = await runtime.read(api, head, decoded(request))
+    return await Exchange.begin(runtime, head, body, Reach.STATUS)
 
 
 def decoded(message: http.Message) -> bytes:
@@ -117,9 +145,10 @@ def _is_open_stream(response: http.Response) -> bool:
 
 
 def _advisory(verdict: Verdict) -> dict[str, str]:
-    if verdict.request.origin.kind is Kind.SIDE:
-        return {}
-    headers = {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": verdict.level.value}
+    headers = {"x-ctxguard-shortened": str(verdict.removed)} if verdict.removed > 0 else {}
+    if verdict.request.kind is Kind.SIDE:
+        return headers
+    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": verdict.level.value}
     if verdict.window:
         headers["x-ctxguard-window"] = str(verdict.window.tokens)
         headers["x-ctxguard-window-source"] = verdict.window.source.value

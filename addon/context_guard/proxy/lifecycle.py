@@ -1,12 +1,13 @@
 """Keeping the runtime, and its store, in line with the settings."""
 
-import gc
 import time
 
 from mitmproxy import ctx, exceptions
+from mitmproxy.proxy import server
 
 from context_guard.apis.wire import MOST_BYTES
 from context_guard.core.threads import Threads
+from context_guard.exchange.keeper import Keeper
 from context_guard.exchange.log import logger
 from context_guard.exchange.runtime import Runtime
 from context_guard.proxy.bypass import bypasses
@@ -16,6 +17,7 @@ from context_guard.settings.sources import OPTIONS, Resolved
 from context_guard.store.background import Store
 
 _OWN_OPTIONS = {*OPTIONS, "confdir"}
+_IDLE_SECONDS = 6 * 3600
 
 
 class Lifecycle:
@@ -52,7 +54,7 @@ class Lifecycle:
             ctx.options.update(stream_large_bodies=str(MOST_BYTES))
         for problem in bypasses(ctx.options):
             self.runtime.warn_once(problem, problem)
-        gc.freeze()  # The collector would otherwise walk every imported module again and again.
+        _outwait_slow_replies()
         self._attach_store()
         if self.runtime.store:
             self.runtime.store.wait_until_loaded()
@@ -76,6 +78,7 @@ class Lifecycle:
                 logger.warning(f"ctxguard: {warning}")
         if not resolved.settings.enabled:
             self.runtime.guard.threads, self._forgotten_at = Threads(), time.time()
+            self.runtime.keeper = Keeper()
         self._resolved = resolved
         self.runtime.apply(resolved.settings)
         self._attach_store()
@@ -88,4 +91,13 @@ class Lifecycle:
         if path != (store and store.path):
             if store:
                 store.close()
-            self.runtime.store = Store(path, threads_since=self._forgotten_at) if path else None
+            salt, since = self.runtime.salt, self._forgotten_at
+            self.runtime.store = Store(path, salt, threads_since=since) if path else None
+
+
+def _outwait_slow_replies() -> None:
+    """mitmproxy cuts a connection after ten silent minutes, and a model may think for longer."""
+    if "tcp_timeout" not in ctx.options:  # A constant until mitmproxy 12.
+        vars(server)["TCP_TIMEOUT"] = _IDLE_SECONDS
+    elif not ctx.options.has_changed("tcp_timeout"):
+        ctx.options.update(tcp_timeout=_IDLE_SECONDS)

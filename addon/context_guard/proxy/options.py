@@ -8,7 +8,7 @@ from typing import Any
 from mitmproxy import ctx, optmanager
 from mitmproxy.addonmanager import Loader
 
-from context_guard.core.policy import Mode
+from context_guard.core.rules import Mode
 from context_guard.settings.model import Settings
 from context_guard.settings.sources import OPTION_PREFIX, OPTIONS, Resolved, config_path, resolve
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from mitmproxy import contentviews
 
-from context_guard.core.model import MAKEUP_LABELS
+from context_guard.core.items import MAKEUP_LABELS
 from context_guard.proxy.flows import METADATA_KEY
 from context_guard.store.ledger import Entry
 
@@ -27,7 +27,7 @@ class View:
 
 
 def describe(record: dict[str, Any]) -> str:
-    entry = Entry(*(record[name] for name in Entry._fields))
+    entry = Entry(**{name: record[name] for name in Entry._fields if name in record})
     meter = f"{entry.tokens:,} tokens"
     window = "unknown, so no threshold applies"
     if entry.window and entry.percent is not None:
@@ -39,7 +39,8 @@ def describe(record: dict[str, Any]) -> str:
     rows = {
         "Meter": meter,
         "Level": f"{entry.level} (soft {entry.soft_percent:g}%, hard {entry.hard_percent:g}%)",
-        "Decision": f"{entry.action}: {record['reason']}",
+        "Decision": f"{entry.action}: {entry.reason}",
+        **({"Shortened": f"by {entry.shortened:,} tokens"} if entry.shortened else {}),
         "Window": window,
         "Usage": usage,
         "Request": f"{entry.client} {entry.kind} to {entry.model}",

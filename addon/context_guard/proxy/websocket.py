@@ -1,7 +1,9 @@
 """The WebSocket transport."""
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from mitmproxy import ctx, http
@@ -9,15 +11,23 @@ from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Frames
-from context_guard.apis.resend import Resend
-from context_guard.exchange.exchange import Edit, Exchange
-from context_guard.exchange.runtime import Runtime
+from context_guard.core.model import Kind
+from context_guard.exchange.exchange import Edit, Exchange, Reach
+from context_guard.exchange.runtime import Runtime, aside
 from context_guard.proxy import flows
 
 _MOST_IN_FLIGHT = 64
 _MOST_KEPT_FRAMES = 200
 _MOST_KEPT_BYTES = 16 * 2**20
+_CLOSE_AFTER_SECONDS = 0.02
 _LANE = "stream_id"
+
+
+@dataclass
+class _Awaited:
+    lane: Any
+    exchange: Exchange
+    reach: Reach
 
 
 class Conversation:
@@ -27,37 +37,40 @@ class Conversation:
         self.notable = api.reader.notable.search
         self._api, self._frames = api, frames
         self._head = flows.head_of(flow.request)
-        self._in_flight: deque[tuple[Any, Exchange]] = deque()
+        self._in_flight: deque[_Awaited] = deque()
 
-    def on_request(self, runtime: Runtime, frame: bytes) -> Exchange | None:
-        resend = Resend(self._api, frame)
-        body = resend.body
-        if body.get("type") != self._frames.request or len(self._in_flight) >= _MOST_IN_FLIGHT:
+    @property
+    def idle(self) -> bool:
+        return not self._in_flight
+
+    async def on_request(self, runtime: Runtime, frame: bytes) -> Exchange | None:
+        body = await runtime.read(self._api, self._head, frame)
+        kind, lane = body.fields.get("type"), body.fields.get(_LANE)
+        if kind != self._frames.request or len(self._in_flight) >= _MOST_IN_FLIGHT:
             return None
         # A frame injected while another is half received would corrupt both.
-        quiet = not self._in_flight and body.get(_LANE) is None
-        exchange = Exchange(runtime, self._api, self._head, resend, answerable=quiet)
-        exchange.streams = True
-        for _, earlier in self._in_flight:
-            earlier.answerable = False
+        reach = Reach.EVENTS if self.idle and lane is None else Reach.NOTHING
+        for earlier in self._in_flight:
+            earlier.reach = Reach.NOTHING
+        exchange = await Exchange.begin(runtime, self._head, body, reach)
         if not exchange.done:
-            self._in_flight.append((body.get(_LANE), exchange))
+            self._in_flight.append(_Awaited(lane, exchange, reach))
         return exchange
 
     def on_reply(self, frame: bytes) -> tuple[Exchange | None, Edit | None]:
-        in_lanes = any(lane is not None for lane, _ in self._in_flight)
+        in_lanes = any(awaited.lane is not None for awaited in self._in_flight)
         lane = wire.parse_object(frame).get(_LANE) if in_lanes else None
-        waiting = [exchange for own, exchange in self._in_flight if own == lane]
-        if len(waiting) > 1 and waiting[0].reader.opened and self._frames.opening in frame:
-            waiting.pop(0).on_end()  # It was interrupted, and has no last event.
-        exchange = waiting[0] if waiting else None
-        edit = exchange.on_event(frame) if exchange else None
-        self._in_flight = deque(pair for pair in self._in_flight if not pair[1].done)
+        waiting = [awaited for awaited in self._in_flight if awaited.lane == lane]
+        if len(waiting) > 1 and waiting[0].exchange.reader.opened and self._frames.opening in frame:
+            waiting.pop(0).exchange.on_end()  # It was interrupted, and has no last event.
+        exchange = waiting[0].exchange if waiting else None
+        edit = exchange.on_event(frame, waiting[0].reach) if exchange else None
+        self._in_flight = deque(awaited for awaited in self._in_flight if not awaited.exchange.done)
         return exchange, edit
 
     def on_end(self) -> None:
         while self._in_flight:
-            self._in_flight.popleft()[1].on_end()
+            self._in_flight.popleft().exchange.on_end()
 
 
 class Socket:
@@ -66,7 +79,7 @@ class Socket:
     def __init__(self, api: Api, frames: Frames, flow: http.HTTPFlow) -> None:
         self._conversation = Conversation(api, frames, flow)
         self._failure = frames.failure
-        self._echo_due = False
+        self._echo_due = self._closing = False
         self._last_delta: WebSocketMessage | None = None
 
     def on_server_frame(self, flow: http.HTTPFlow, messages: list[WebSocketMessage]) -> None:
@@ -86,35 +99,60 @@ class Socket:
             self._edit(flow, message, edit)
         if exchange and exchange.done:
             flows.annotate(flow, exchange)
+            if _leaves_stale(exchange) and self._conversation.idle:
+                self._closing = True
+                asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, flow)
         _trim(messages)
 
-    def on_client_frame(
+    async def on_client_frame(
         self, runtime: Runtime, flow: http.HTTPFlow, messages: list[WebSocketMessage]
     ) -> None:
         message = messages[-1]
         _trim(messages)
-        exchange = self._conversation.on_request(runtime, message.content)
+        if self._closing:
+            message.drop()  # The client sends it again on its next socket.
+            return
+        exchange = await self._conversation.on_request(runtime, message.content)
         if exchange is None:
             return
-        if exchange.local_answer:
-            _inject(flow, [wire.dump(event) for event in exchange.local_answer.events])
+        if answer := exchange.local_answer:
+            _inject(flow, [_frame(event) for event in (*answer.opening, *answer.events)])
             message.drop()
-        elif exchange.fitted_body:
-            message.content = exchange.fitted_body
+        elif body := exchange.shortened_body:
+            message.content = await aside(len(body), lambda: wire.escaped(body))
         flows.annotate(flow, exchange)
 
     def on_end(self) -> None:
         self._conversation.on_end()
 
     def _edit(self, flow: http.HTTPFlow, message: WebSocketMessage, edit: Edit) -> None:
-        frames = [wire.dump(event) for event in edit.events]
+        frames = [_frame(event) for event in edit.events]
         original = message.content
-        if not edit.replaces:
-            frames.append(original if original.isascii() else wire.dump(wire.parse(original)))
+        if edit.keeps_original:
+            frames.append(wire.escaped(original))
         # An error event, unlike an error frame with its status, is followed by a failed response.
-        self._echo_due = edit.replaces and b'"status"' not in original
+        self._echo_due = edit.ends_reply and b'"status"' not in original
         _inject(flow, frames[1:])
         message.content = frames[0]
+
+
+def _leaves_stale(exchange: Exchange) -> bool:
+    """Some gateways append a new history to the one that the socket has already carried."""
+    verdict, habits = exchange.verdict, exchange.verdict.request.origin.habits
+    compacted = verdict.request.kind is Kind.COMPACTION and exchange.entry.outcome == "ok"
+    return compacted and verdict.asked_for and habits is not None
+
+
+def _close(flow: http.HTTPFlow) -> None:
+    """mitmproxy has no command for this. Once the server's side is shut, it closes the client's."""
+    handler = ctx.master.addons.get("proxyserver").connections.get(flow.client_conn.id)
+    if handler and flow.server_conn.connected:
+        handler.close_connection(flow.server_conn)
+
+
+def _frame(event: wire.Json) -> bytes:
+    """ASCII only, because mitmproxy may split a frame of ours inside a multibyte character."""
+    return wire.escaped(wire.dump(event))
 
 
 def _inject(flow: http.HTTPFlow, frames: Sequence[bytes]) -> None:

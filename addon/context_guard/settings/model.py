@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from context_guard.core.policy import Mode, Rules
+from context_guard.core.rules import Mode, Rules
 
 IN_MEMORY = ":memory:"
 
@@ -69,7 +69,8 @@ class Settings(BaseModel):
     hard_percent: Percent = Field(default=69, description="Step in when the window is this full.")
     action: Annotated[Mode, BeforeValidator(_word)] = Field(
         default=Mode.AUTO,
-        description="How to step in. auto pauses for a person and otherwise compacts.",
+        description="How to step in. auto pauses for a person and otherwise compacts. "
+        "rescue waits for a refusal.",
     )
     repeat_percent: Percent = Field(
         default=10,
@@ -81,6 +82,9 @@ class Settings(BaseModel):
     )
     notice: Switch = Field(
         default=True, description="Show the advice as a line in the client's UI."
+    )
+    keep_messages: Switch = Field(
+        default=True, description="Add what the user typed to a summary that the guard asked for."
     )
     state: str = Field(
         default="",

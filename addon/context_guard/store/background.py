@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS, Thread
-from context_guard.core.windows import Changes
+from context_guard.core.windows import Facts
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
 
@@ -28,12 +28,13 @@ class Batch:
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque(maxlen=_MOST_WAITING)
         self.threads: dict[tuple[str, str], Thread] = {}
-        self.windows: Changes = {}
+        self.windows: Facts = {}
+        self.salt = b""
 
     def __bool__(self) -> bool:
-        return bool(self.entries or self.threads or self.windows)
+        return bool(self.entries or self.threads or self.windows or self.salt)
 
-    def add(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Changes) -> None:
+    def add(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
         self.entries.extend(entries)
         self.threads.update(((thread.host, thread.id), thread) for thread in threads)
         self.windows.update(windows)
@@ -44,12 +45,13 @@ class Batch:
 
 
 class Store:
-    def __init__(self, path: Path, *, threads_since: float = 0) -> None:
-        self.path = path
+    def __init__(self, path: Path, salt: bytes, *, threads_since: float = 0) -> None:
+        self.path, self._salt = path, salt
+        self._inode = 0
         self._lock = threading.Lock()
         self._outgoing, self._incoming, self._unwritten = Batch(), Batch(), Batch()
         self._database: Database | None = None
-        self._windows_on_file: Changes = {}
+        self._windows_on_file: Facts = {}
         self._others_writes: int | None = None
         self._threads_since = max(threads_since, time.time() - IDLE_SECONDS)
         self._expired_at = 0.0
@@ -62,7 +64,7 @@ class Store:
     def wait_until_loaded(self) -> None:
         self._loaded.wait()
 
-    def save(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Changes) -> None:
+    def save(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
         with self._lock:
             self._outgoing.add(entries, threads, windows)
 
@@ -102,8 +104,7 @@ class Store:
         return True
 
     def _sync(self) -> None:
-        database = self._database = self._database or Database(self.path)
-        now = time.time()
+        database, now = self._open(), time.time()
         if (writes := database.others_writes()) != self._others_writes:
             self._read(database, now)
             self._others_writes = writes
@@ -121,6 +122,21 @@ class Store:
         if now - self._expired_at > _EXPIRE_SECONDS:
             database.expire(now)
             self._expired_at = now
+
+    def _open(self) -> Database:
+        if self._database and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+            logger.warning(f"ctxguard: {self.path} was deleted or replaced. Going on in a new one.")
+            self._database.close()
+            self._database = self._others_writes = None
+            self._unwritten.windows = self._windows_on_file | self._unwritten.windows
+            self._windows_on_file = {}
+        if self._database is None:
+            database = Database(self.path)
+            self._salt = database.salt(if_none=self._salt)
+            self._database, self._inode = database, self.path.stat().st_ino
+            with self._lock:
+                self._incoming.salt = self._salt
+        return self._database
 
     def _read(self, database: Database, now: float) -> None:
         before, windows = self._windows_on_file, database.windows()

@@ -1,4 +1,4 @@
-"""The file's format, and every query on it. Blocking, so the proxy uses it from a thread."""
+"""Every query on the file. Blocking, so the proxy uses it from a thread."""
 
 import os
 import sqlite3
@@ -6,40 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from context_guard.core.threads import MOST_THREADS, Thread
-from context_guard.core.windows import Basis, Changes, Fact, Scope
+from context_guard.core.windows import Basis, Fact, Facts, Scope
+from context_guard.store.formats import APPLICATION_ID, VERSION, migrate
 from context_guard.store.ledger import Entry
+from context_guard.store.thread_state import dump_thread, load_thread
 
-VERSION = 1
 KEEP_SECONDS = 30 * 24 * 3600
 
-_APPLICATION_ID = int.from_bytes(b"ctxg")
 _BUSY_SECONDS = 2
-_THREAD = TypeAdapter(Thread)
-_SCHEMA = f"""
-    CREATE TABLE IF NOT EXISTS windows (
-        host TEXT, model TEXT, long_context INTEGER, basis TEXT, thread TEXT,
-        tokens INTEGER, at REAL, ceiling INTEGER,
-        PRIMARY KEY (host, model, long_context, basis, thread)
-    );
-    CREATE TABLE IF NOT EXISTS threads (
-        host TEXT, id TEXT, at REAL, state TEXT,
-        PRIMARY KEY (host, id)
-    );
-    CREATE TABLE IF NOT EXISTS ledger (
-        at REAL, host TEXT, thread TEXT, client TEXT, model TEXT, kind TEXT,
-        tokens INTEGER, tokens_after INTEGER, input_tokens INTEGER, output_tokens INTEGER,
-        window INTEGER, window_source TEXT,
-        instructions INTEGER, messages INTEGER, tool_output INTEGER, reasoning INTEGER,
-        images INTEGER, soft_percent REAL, hard_percent REAL, level TEXT, action TEXT, outcome TEXT
-    );
-    CREATE INDEX IF NOT EXISTS threads_by_time ON threads (at);
-    CREATE INDEX IF NOT EXISTS ledger_by_time ON ledger (at);
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {VERSION};
-"""
 
 
 class Unusable(sqlite3.DatabaseError):
@@ -73,43 +48,49 @@ class Database:
         if self._pragma("quick_check(1)") != "ok":
             raise Unusable("it is corrupt")
 
+    def salt(self, if_none: bytes) -> bytes:
+        if not self._db.execute("SELECT * FROM salt").fetchone():
+            with self._db as db:
+                db.execute("INSERT INTO salt VALUES (?)", (if_none,))
+        return bytes(self._db.execute("SELECT * FROM salt ORDER BY rowid").fetchone()[0])
+
     def others_writes(self) -> int:
         """A number that changes whenever another process has written."""
         return int(self._pragma("data_version"))
 
-    def write(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Changes) -> None:
+    def write(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
         with self._db as db:
             db.executemany(f"INSERT INTO ledger VALUES ({_slots(len(Entry._fields))})", entries)
             db.executemany(
                 "INSERT INTO threads VALUES (?, ?, ?, ?) ON CONFLICT (host, id) DO UPDATE"
                 " SET at = excluded.at, state = excluded.state WHERE excluded.at >= at",
-                ((t.host, t.id, t.seen_at, _THREAD.dump_json(t).decode()) for t in threads),
+                ((t.host, t.id, t.seen_at, dump_thread(t)) for t in threads),
             )
             for (scope, slot), fact in windows.items():
                 key = *scope, *slot
                 if fact:
-                    db.execute(f"REPLACE INTO windows VALUES ({_slots(8)})", (*key, *fact))
+                    db.execute(f"REPLACE INTO windows VALUES ({_slots(9)})", (*key, *fact))
                 else:
-                    columns = "host, model, long_context, basis, thread"
-                    db.execute(f"DELETE FROM windows WHERE ({columns}) = ({_slots(5)})", key)
+                    columns = "host, model, long_context, account, basis, thread"
+                    db.execute(f"DELETE FROM windows WHERE ({columns}) = ({_slots(6)})", key)
 
     def expire(self, now: float) -> None:
         with self._db as db:
             for table in ("ledger", "threads", "windows"):
                 db.execute(f"DELETE FROM {table} WHERE at < ?", (now - KEEP_SECONDS,))
 
-    def windows(self) -> Changes:
+    def windows(self) -> Facts:
         return {
-            (Scope(host, model, bool(long_context)), (Basis(basis), thread)): Fact(*fact)
-            for host, model, long_context, basis, thread, *fact in self._db.execute(
+            (Scope(host, model, bool(long_context), account), (Basis(basis), thread)): Fact(*fact)
+            for host, model, long_context, account, basis, thread, *fact in self._db.execute(
                 "SELECT * FROM windows ORDER BY at"
             )
         }
 
     def threads(self, since: float) -> list[Thread]:
-        query = "SELECT state FROM threads WHERE at > ? ORDER BY at DESC LIMIT ?"
+        query = "SELECT * FROM threads WHERE at > ? ORDER BY at DESC LIMIT ?"
         rows = self._db.execute(query, (since, MOST_THREADS)).fetchall()
-        return [_THREAD.validate_json(state) for (state,) in reversed(rows)]
+        return [load_thread(*row) for row in reversed(rows)]
 
     def ledger(self, since: float) -> list[Entry]:
         rows = self._db.execute("SELECT * FROM ledger WHERE at > ? ORDER BY at, rowid", (since,))
@@ -121,19 +102,25 @@ class Database:
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if application != _APPLICATION_ID and tables:
+        if application != APPLICATION_ID and tables:
             raise Unusable("it is another program's database")
         if version > VERSION:
             raise Unusable(
                 f"it is in format {version}, from a newer ctxguard; this one reads {VERSION}"
             )
         if read_only:
+            if version < VERSION:  # Only a guard migrates the file. A command reads a copy.
+                copy = sqlite3.connect(":memory:")
+                self._db.backup(copy)
+                self._db.close()
+                self._db = copy
+                migrate(copy)
             return
         self.check()
         self._pragma("journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
-        if not tables:
-            self._db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
+        if version < VERSION:
+            migrate(self._db)
 
     def _pragma(self, text: str) -> str:
         return str(self._db.execute(f"PRAGMA {text}").fetchone()[0])

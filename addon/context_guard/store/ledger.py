@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from context_guard.core.model import Makeup, Usage
+from context_guard.core.items import Makeup
+from context_guard.core.model import Usage
 from context_guard.core.verdict import Verdict
 
 
@@ -32,6 +33,9 @@ class Entry(NamedTuple):
     action: str
     outcome: str
     """pending, ok, overflow, failed, or held if it never went upstream."""
+    shortened: int = 0
+    """The tokens that the guard took out of it."""
+    reason: str = ""
 
     @property
     def makeup(self) -> Makeup:
@@ -44,15 +48,15 @@ class Entry(NamedTuple):
 
 def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
     request, window, meter = verdict.request, verdict.window, verdict.thread.meter
-    settled = meter.history.total + request.content.preamble
-    after = meter.size(settled, judged_whole=request.content.judged_whole)
+    settled = meter.history.total + verdict.preamble
+    after = meter.size(settled, judged_whole=request.judged_whole)
     return Entry(
         verdict.at,
         request.host,
         verdict.thread.id,
         request.origin.client,
-        request.content.model,
-        request.origin.kind.value,
+        request.model,
+        request.kind.value,
         verdict.tokens,
         after if outcome == "ok" else verdict.tokens,
         usage.input if usage else None,
@@ -63,6 +67,10 @@ def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Ent
         verdict.rules.soft,
         verdict.rules.hard,
         verdict.level.value,
-        "fit" if verdict.fitted and outcome != "overflow" else verdict.decision.action.value,
+        "fit"
+        if verdict.newly_shortened and outcome != "overflow"
+        else verdict.decision.action.value,
         outcome,
+        verdict.removed,
+        verdict.decision.reason,
     )

@@ -6,7 +6,7 @@ starts a token, a vowel after a consonant seldom does. `scripts/fit-estimator` f
 
 import re
 
-from context_guard.core.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
+from context_guard.estimate.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
 
 # Fifteen classes and "the rest", so that a pair of them fits in one byte.
 _CLASSES = (
@@ -40,39 +40,15 @@ _PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
 _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
 _RUN_BYTES_PER_TOKEN = 12
 _MOST_BYTES_PER_TOKEN = 128
+_SPACES = bytes(byte == ord(" ") for byte in range(256))
 
-_SAMPLES = 64
-_SAMPLE_LENGTH = 192
-_REMEMBERED = 50_000
-_known: dict[int, int] = {}
+# A long text is judged by evenly spread pieces, which make up an eighth of it.
+_PIECE = 96
+_SAMPLED_SHARE = 8
+_FEWEST_PIECES, _MOST_PIECES = 8, 128
 
 
 def text_tokens(text: str) -> int:
-    # Every request repeats the one before, so nearly every text has been measured already.
-    key = fingerprint(text)
-    tokens = _known.get(key)
-    if tokens is None:
-        if len(_known) >= _REMEMBERED:
-            _known.clear()
-        tokens = _known[key] = _measure(text)
-    return tokens
-
-
-def fingerprint(text: str) -> int:
-    """Tells texts apart well enough to size them, in constant time and without keeping them."""
-    length = len(text)
-    return hash(text if length < 256 else text[:: length >> 6]) + length
-
-
-def features(data: bytes) -> tuple[bytes, bytes, float]:
-    """The bytes to weigh, the class pairs to weigh, and the tokens in the runs left out of both."""
-    kept = _RUN.sub(rb"\1", data)
-    classes = kept.translate(_CLASS_OF)
-    pairs = int.from_bytes(classes[:-1]) << 4 | int.from_bytes(classes[1:])
-    return kept, pairs.to_bytes(len(kept) - 1), (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
-
-
-def _measure(text: str) -> int:
     if not text:
         return 0
     sample = _sample(text)
@@ -82,8 +58,24 @@ def _measure(text: str) -> int:
     return round(max(tokens, 1, len(sample) / _MOST_BYTES_PER_TOKEN) * len(text) / len(sample))
 
 
+def features(data: bytes) -> tuple[bytes, bytes, float]:
+    """The bytes to weigh, the class pairs to weigh, and the tokens in the runs left out of both."""
+    kept = _RUN.sub(rb"\1", data) if _has_run(data) else data
+    classes = int.from_bytes(kept.translate(_CLASS_OF))
+    pairs = (classes >> 4 | classes).to_bytes(len(kept))[1:]
+    return kept, pairs, (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
+
+
+def _has_run(data: bytes) -> bool:
+    """Several times faster than the pattern: a repeated byte XORs to zero with its neighbour."""
+    number = int.from_bytes(data)
+    changes = number ^ number >> 8 | int.from_bytes(data.translate(_SPACES))
+    return bytes(7) in changes.to_bytes(len(data))
+
+
 def _sample(text: str) -> str:
-    if len(text) <= _SAMPLES * _SAMPLE_LENGTH:
+    if len(text) <= _FEWEST_PIECES * _PIECE:
         return text
-    step = len(text) // _SAMPLES
-    return "".join(text[at : at + _SAMPLE_LENGTH] for at in range(0, step * _SAMPLES, step))
+    pieces = min(max(len(text) // (_SAMPLED_SHARE * _PIECE), _FEWEST_PIECES), _MOST_PIECES)
+    step = len(text) // pieces
+    return "".join([text[at : at + _PIECE] for at in range(0, step * pieces, step)])

@@ -3,7 +3,9 @@ import struct
 
 import pytest
 
-from context_guard.core.media import encrypted_tokens, image_tokens, remember_reasoning
+from context_guard.apis.sizer import Sizer
+from context_guard.estimate.families import Family
+from context_guard.estimate.media import image_tokens
 
 
 def png(width, height):
@@ -45,7 +47,7 @@ def test_an_image_of_unknown_dimensions(source):
 
 
 def test_reasoning_is_sized_by_its_length_until_a_reply_reports_better():
-    first, second = "r" * 7238, "s" * 7238
-    assert encrypted_tokens(first) == 1000
-    remember_reasoning([first, second], 600)
-    assert encrypted_tokens(first) == encrypted_tokens(second) == 300
+    first, second, sizer = "r" * 7238, "s" * 7238, Sizer(Family())
+    assert sizer.sealed(first) == 1000
+    sizer.on_reasoning([first, second], 600)
+    assert sizer.sealed(first) == sizer.sealed(second) == 300

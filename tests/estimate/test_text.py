@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mitmproxy import optmanager
 from pydantic_core import core_schema
 
-from context_guard.core.text import text_tokens
+from context_guard.estimate.text import text_tokens
 from context_guard.settings.model import Settings
 from rig import samples
 from rig.formats import count

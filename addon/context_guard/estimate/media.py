@@ -5,8 +5,6 @@ import binascii
 import math
 import struct
 
-from context_guard.core.text import fingerprint
-
 ATTACHMENT_TOKENS = 500
 """A file, audio or unknown binary. The next real usage corrects it."""
 
@@ -22,22 +20,18 @@ _HEADER_LENGTHS = (2048, 200_000)
 # Measured on 65 recorded replies (r = 0.995).
 _ENVELOPE_CHARACTERS = 1088
 _CHARACTERS_PER_TOKEN = 6.15
-_REMEMBERED = 50_000
-_reported: dict[int, int] = {}
+_SIGNATURE_ENVELOPE = 280
+_SIGNATURE_CHARACTERS_PER_TOKEN = 5.5
 
 
 def encrypted_tokens(blob: str) -> int:
-    reported = _reported.get(fingerprint(blob))
-    return reported or max(0, round((len(blob) - _ENVELOPE_CHARACTERS) / _CHARACTERS_PER_TOKEN))
+    """OpenAI's encrypted reasoning and summaries."""
+    return max(0, round((len(blob) - _ENVELOPE_CHARACTERS) / _CHARACTERS_PER_TOKEN))
 
 
-def remember_reasoning(blobs: list[str], tokens: int) -> None:
-    """Share a reply's reported reasoning tokens among its blobs, for when they are sent back."""
-    length = sum(map(len, blobs))
-    for blob in blobs:
-        if len(_reported) >= _REMEMBERED:
-            del _reported[next(iter(_reported))]
-        _reported[fingerprint(blob)] = tokens * len(blob) // length
+def signature_tokens(signature: str) -> int:
+    """The thinking that Claude shows may be a summary. Its signature holds all of it."""
+    return max(0, round((len(signature) - _SIGNATURE_ENVELOPE) / _SIGNATURE_CHARACTERS_PER_TOKEN))
 
 
 def image_tokens(source: str, *, unscaled: bool = False) -> int:

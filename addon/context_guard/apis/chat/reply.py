@@ -1,0 +1,75 @@
+"""Reading the replies of Chat Completions."""
+
+import re
+
+from context_guard.apis import base, sse, wire
+from context_guard.apis.chat.request import REASONING_FIELDS, items_of
+from context_guard.apis.errors import read_error
+from context_guard.apis.replies import WINDOW_EXCEEDED, hash_of_calls, longest_quote, streamed_text
+from context_guard.apis.sizer import Sizer, texts
+from context_guard.apis.wire import Json
+from context_guard.core.items import Makeup
+from context_guard.core.model import Failure, Outcome, Refusal, Reply, Usage
+
+
+class ChatReader(base.Reader):
+    # With `include_usage` every chunk says `"usage":null`, so look for a key inside it instead.
+    notable = re.compile(rb'"(?:prompt_tokens|error|%b)"' % WINDOW_EXCEEDED.encode())
+
+    def __init__(self, sizer: Sizer) -> None:
+        super().__init__(sizer)
+        self._usage: Json = {}
+
+    def event(self, event: Json) -> Outcome | None:
+        if event.get("error"):
+            return read_error(event)
+        self.id, choices = str(event.get("id")), wire.array(event, "choices")
+        holders = event, event.get("x_groq") or {}, *choices
+        self._usage = next(filter(None, (h.get("usage") for h in holders)), self._usage)
+        reasons = [choice.get("finish_reason") for choice in choices]
+        if WINDOW_EXCEEDED in reasons:
+            return self._streamed(WINDOW_EXCEEDED)
+        # Some servers report usage with every chunk; only that of the last one is final.
+        return self._streamed() if all(reasons) and self._usage.get("prompt_tokens") else None
+
+    def end(self) -> Outcome | None:
+        finished = sse.DONE in self.transcript or streamed_text(self.transcript, "finish_reason")
+        return self._streamed() if finished else None
+
+    def whole(self, body: Json) -> Outcome:
+        if body.get("error"):
+            return read_error(body)
+        if base.OWN_MARK in str(body.get("id")):
+            return Failure()
+        choice, usage = (wire.array(body, "choices") or [{}])[0], body.get("usage") or {}
+        message = (choice.get("message") or {}) | {"role": "assistant"}
+        functions = [call.get("function") or {} for call in wire.array(message, "tool_calls")]
+        if choice.get("finish_reason") == WINDOW_EXCEEDED:
+            return Refusal(after_output=bool(message.get("content") or functions))
+        # Reasoning is left out of both figures. If the client sends it back, it counts as growth.
+        makeup = Makeup.of(items_of(message, self.sizer))
+        hidden = wire.count(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
+        output = max(0, wire.count(usage, "completion_tokens") - (hidden or makeup.reasoning))
+        return Reply(
+            Usage(wire.count(usage, "prompt_tokens"), output),
+            makeup._replace(reasoning=0),
+            several_passes=bool(
+                message.get("executed_tools") or usage.get("server_tool_use_details")
+            ),
+            calls=hash_of_calls("".join(str(function.get("arguments")) for function in functions)),
+            quote=longest_quote("\n".join(texts(message.get("content")))),
+        )
+
+    def _streamed(self, finish_reason: str | None = None) -> Outcome:
+        transcript = self.transcript
+        arguments = streamed_text(transcript, "arguments")
+        thinks = b'"reasoning' in transcript
+        thoughts = (streamed_text(transcript, field) for field in REASONING_FIELDS if thinks)
+        message = {
+            "content": streamed_text(transcript, "content"),
+            "reasoning": next(filter(None, thoughts), ""),
+            "tool_calls": [{"function": {"arguments": arguments}}] if arguments else [],
+            "executed_tools": b'"executed_tools"' in transcript,
+        }
+        choice = {"message": message, "finish_reason": finish_reason}
+        return self.whole({"id": self.id, "usage": self._usage, "choices": [choice]})

@@ -1,0 +1,66 @@
+"""Carrying out changes on content, and telling the model what it has lost."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from context_guard.apis.sizer import is_image, texts
+from context_guard.core.items import DROP, Changes, Item, Part
+from context_guard.estimate.text import text_tokens
+
+NO_IMAGE = "[ctxguard removed an image here]"
+REMOVED = "[removed by ctxguard]"
+
+_MARKER_AND_FRAMING = 50
+
+
+def changed_content(content: Any, items: Sequence[Item], changes: Changes, text_type: str) -> Any:
+    """`items` are those that `Sizer.content` made of it."""
+    text, *media = items
+    if keep := changes.get(text.key):
+        shorter = without_middle("\n".join(texts(content)), keep / text.tokens, text.tokens)
+        if isinstance(content, str):
+            return shorter
+        marks = {k: v for piece in content if "text" in piece for k, v in piece.items()}
+        joined = marks | {"type": text_type, "text": shorter}
+        content = [joined, *(piece for piece in content if "text" not in piece)]
+    if not media:
+        return content
+    images = (item for item in media if item.part is Part.IMAGE)
+    return [
+        marker(NO_IMAGE, text_type, piece)
+        if is_image(piece) and changes.get(next(images).key) == DROP
+        else piece
+        for piece in content
+    ]
+
+
+def marker(text: str, text_type: str, replaced: dict[str, Any]) -> dict[str, Any]:
+    cache_mark = {key: replaced[key] for key in replaced.keys() & {"cache_control"}}
+    return {"type": text_type, "text": text, **cache_mark}
+
+
+def changed_arguments(arguments: str, item: Item, keep: int) -> str:
+    """Some servers parse a call's arguments, so they have to stay JSON."""
+    return without_middle(
+        arguments,
+        keep / item.tokens,
+        item.tokens,
+        lambda text: json.dumps({"shortened": text}, ensure_ascii=False),
+    )
+
+
+def without_middle(text: str, share: float, tokens: int, wrap: Callable[[str], str] = str) -> str:
+    """At most that share of an item of `tokens`, in both characters and tokens, marker included."""
+    share = max(0, share - _MARKER_AND_FRAMING / tokens)
+    room = share * text_tokens(text) + text_tokens(wrap(_cut(text, 0)))
+    length = int(share * len(text))
+    while length and (size := text_tokens(wrap(_cut(text, length)))) > room:
+        length = int(0.98 * length * room / size)
+    return wrap(_cut(text, length))
+
+
+def _cut(text: str, length: int) -> str:
+    head, tail = text[: length // 2], text[len(text) - length // 2 :]
+    cut = len(text) - len(head) - len(tail)
+    return f"{head}\n[ctxguard cut {cut:,} characters here to fit the context window]\n{tail}"

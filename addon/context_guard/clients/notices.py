@@ -1,0 +1,64 @@
+"""What the guard says to people."""
+
+from context_guard.clients.base import Words
+from context_guard.core import policy
+from context_guard.core.items import typed_message
+from context_guard.core.model import Unit
+from context_guard.core.rules import Action
+from context_guard.core.verdict import Verdict
+
+PREFIX = "[ctxguard]"
+
+
+def gauge(verdict: Verdict) -> str:
+    window = verdict.window
+    if window is None:
+        return f"{verdict.tokens:,} tokens, window unknown"
+    return (
+        f"{verdict.percent:.1f}% full "
+        f"({verdict.tokens:,} of {window.tokens:,} tokens; window source: {window.source})"
+    )
+
+
+def soft_line(verdict: Verdict, words: Words) -> str:
+    return f"{PREFIX} The context is {gauge(verdict)}. Run {words.compact} at the next good moment."
+
+
+def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
+    """`message_kept` is whether the user's last message would outlive a compaction whole."""
+    if verdict.decision.action is Action.PAUSE:
+        return _pause(verdict, words, message_kept=message_kept)
+    reason, model = verdict.decision.reason, verdict.request.model or "the model"
+    if reason == policy.LOOPS:
+        return f"{PREFIX} Stopped, because {reason}. Check {words.own_limit}."
+    remedy = _either(words)
+    if reason in (policy.NO_ROOM, policy.MESSAGE_TOO_LARGE):
+        remedy = f"Only {words.clear} helps, or a model with a larger window."
+    unit = verdict.refusal.unit if verdict.refusal else Unit.TOKENS
+    excess = (
+        gauge(verdict) if unit is Unit.TOKENS else f"it holds more {unit} than the backend takes"
+    )
+    return (
+        f"{PREFIX} The conversation is too long for {model}: {excess}. "
+        f"It was not recovered automatically, because {reason}.\n\n{remedy}"
+    )
+
+
+def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
+    sentences = [_either(words)]
+    if typed_message(verdict.request.items):
+        sentences.append(
+            f"Your message outlives {words.compact} word for word; then ask to go on with it."
+            if message_kept
+            else f"Your message may not outlive {words.compact}, so repeat it afterwards."
+        )
+    if verdict.rules.repeat and (verdict.percent or 0) < 100:
+        sentences.append("Send again to carry on as it is.")
+    return (
+        f"{PREFIX} Paused: the context of {verdict.request.model or 'the model'} is "
+        f"{gauge(verdict)}. This request was not sent.\n\n{' '.join(sentences)}"
+    )
+
+
+def _either(words: Words) -> str:
+    return f"Run {words.compact} to summarise the conversation, or {words.clear} to start afresh."

@@ -1,0 +1,167 @@
+"""The conditions that the policy's tables are written in."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from context_guard.core.items import Part, typed_message
+from context_guard.core.model import Habits, Kind, Request
+from context_guard.core.progress import Ask, Phase, Progress
+from context_guard.core.rules import Action, Mode, Rules
+
+MOST_CUES = 2
+MOST_RETRIES = 3
+MOST_REPEATS = 4
+MOST_IDLE = 30
+# With `repeat_percent: 0` a pause repeats at once. A compaction still waits for this much growth.
+_STRICT_CUE_GAP = 10
+_KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
+_MOSTLY = 0.75
+
+
+class Sender(Enum):
+    AGENT = auto()
+    """A known client."""
+    DECLARED = auto()
+    """A program that says which thread it continues."""
+    ANONYMOUS = auto()
+
+
+@dataclass(slots=True)
+class Case:
+    """All that a decision rests on."""
+
+    request: Request
+    sender: Sender
+    rules: Rules
+    progress: Progress
+    possible: Set[Action]
+    percent: float | None
+    measured: bool = True
+    """The backend has reported this thread's usage, or refused it."""
+    may_be_compaction: bool = False
+    being_shortened: bool = False
+    first_refusal: bool = False
+    can_shorten: bool = False
+    not_about_text: bool = False
+    """The refusal is about images, or about a change of the guard's."""
+    message_too_large: bool = False
+
+    # The settings, and the sender.
+
+    @property
+    def mode(self) -> Mode:
+        return self.rules.mode
+
+    @property
+    def auto(self) -> bool:
+        return self.mode is Mode.AUTO
+
+    @property
+    def anonymous(self) -> bool:
+        return self.sender is Sender.ANONYMOUS
+
+    @property
+    def habits(self) -> Habits:
+        return self.request.origin.habits or Habits()
+
+    @property
+    def alone(self) -> bool:
+        return not self.request.origin.attended
+
+    @property
+    def person_typed(self) -> bool:
+        return not self.alone and typed_message(self.request.items) > 0
+
+    @property
+    def is_compaction(self) -> bool:
+        return self.request.kind is Kind.COMPACTION
+
+    @property
+    def takes_notice(self) -> bool:
+        """Whether the notice may stand in for a refusal."""
+        if self.sender is Sender.AGENT:
+            return True
+        if self.is_compaction or self.may_be_compaction or self.request.self_managed:
+            return False
+        if self.mode in (Mode.PAUSE, Mode.COMPACT):
+            return True
+        twice_in_a_row = self.progress.phase is Phase.RESENT
+        return self.sender is Sender.DECLARED and self.person_typed and not twice_in_a_row
+
+    @property
+    def owed_refusal(self) -> bool:
+        """An unknown program may recover by itself, or be testing for the error."""
+        return (
+            self.sender is not Sender.AGENT and self.first_refusal and self.mode is not Mode.RESCUE
+        )
+
+    @property
+    def asks_first(self) -> bool:
+        return self.mode is Mode.PAUSE and self.first_refusal and not self.recovery_failed
+
+    # When an interruption is due.
+
+    def has_reached(self, percent: float) -> bool:
+        return self.percent is not None and self.percent >= percent
+
+    @property
+    def is_due(self) -> bool:
+        return self.has_reached(self.rules.due(self.progress.mark))
+
+    @property
+    def just_answered(self) -> bool:
+        return self.progress.phase is Phase.ANSWERED and self.rules.repeat > 0
+
+    @property
+    def barely_grown(self) -> bool:
+        mark = None if self.rules.repeat else self.progress.mark
+        return mark is not None and not self.has_reached(mark + _STRICT_CUE_GAP)
+
+    # What a compaction would do.
+
+    @property
+    def beyond_compaction(self) -> bool:
+        return self.progress.futile >= MOST_CUES
+
+    @property
+    def compaction_may_help(self) -> bool:
+        return self.progress.cues < MOST_CUES and not self.beyond_compaction
+
+    @property
+    def may_cue(self) -> bool:
+        wanted = self.mode is not Mode.PAUSE and not self.message_too_large
+        return wanted and self.compaction_may_help and self.progress.ask is not Ask.IGNORED
+
+    @property
+    def may_recover(self) -> bool:
+        return self.habits.recovers_alone and self.compaction_may_help
+
+    @property
+    def recovery_failed(self) -> bool:
+        return self.progress.cues > 0 or self.progress.turns == 0
+
+    @property
+    def too_soon(self) -> bool:
+        turns = self.progress.turns
+        recent = turns is not None and turns < self.habits.turns_between_compactions
+        return recent or self.request.origin.too_short_to_compact
+
+    @property
+    def compaction_is_safe(self) -> bool:
+        return not (self.too_soon or self.recovery_failed)
+
+    @property
+    def mostly_the_users(self) -> bool:
+        items = [*self.request.preamble, *self.request.items]
+        own = sum(item.tokens for item in items if item.part in _KEPT_BY_A_COMPACTION)
+        return not self.request.parent and own > _MOSTLY * sum(item.tokens for item in items)
+
+    @property
+    def loops(self) -> bool:
+        looping = self.progress.repeats >= MOST_REPEATS or self.progress.idle >= MOST_IDLE
+        return looping and self.sender is Sender.AGENT and self.mode is not Mode.WARN
+
+    @property
+    def may_retry(self) -> bool:
+        return self.can_shorten and self.progress.retries < MOST_RETRIES

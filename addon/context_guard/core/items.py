@@ -1,0 +1,109 @@
+"""A conversation as the rules see it, in one form for every API: a list of sized items."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum, auto
+from operator import add
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Part(IntEnum):
+    INSTRUCTIONS = 0
+    DEFINITION = auto()
+    """A tool that the model is offered."""
+    USER = auto()
+    ASSISTANT = auto()
+    SUMMARY = auto()
+    """One that the backend wrote, in a form of its own."""
+    FILE = auto()
+    """An attachment, or a reference to something stored. Only the backend knows its size."""
+    CALL = auto()
+    OUTPUT = auto()
+    HOSTED = auto()
+    """A tool that the backend ran itself, or what came of that."""
+    REASONING = auto()
+    IMAGE = auto()
+
+
+FROM_THE_MODEL = frozenset({Part.ASSISTANT, Part.CALL, Part.HOSTED, Part.REASONING})
+
+
+class Item(Struct, frozen=True, gc=False):
+    key: int
+    """A hash of all its content, but for the cache marks that clients move."""
+    part: Part
+    tokens: int
+    bytes: int
+    call: str = ""
+    """The id that joins a call to its output, and to the images in that."""
+    tool: str = ""
+    rigid: bool = False
+    """Its format has no way to make it smaller."""
+    stub: int = 0
+    """The tokens of what has to stand in its place if it is dropped."""
+
+
+Changes = Mapping[int, int]
+"""By an item's key, the tokens that it keeps: fewer than it has to cut it, DROP to leave it out."""
+
+DROP = 0
+
+
+class Makeup(NamedTuple):
+    """Estimated tokens by kind of content."""
+
+    instructions: int = 0
+    messages: int = 0
+    tool_output: int = 0
+    reasoning: int = 0
+    images: int = 0
+
+    @classmethod
+    def of(cls, items: Iterable[Item]) -> "Makeup":
+        sums = [0] * len(Part)
+        for item in items:
+            sums[item.part] += item.tokens
+        return cls(
+            sum(sums[: Part.USER]),
+            sum(sums[Part.USER : Part.OUTPUT]),
+            sums[Part.OUTPUT] + sums[Part.HOSTED],
+            sums[Part.REASONING],
+            sums[Part.IMAGE],
+        )
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+    def plus(self, other: "Makeup") -> "Makeup":
+        return Makeup(*map(add, self, other))
+
+
+MAKEUP_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
+
+
+def changed(items: Sequence[Item], changes: Changes) -> Sequence[Item]:
+    """The items as they are sent."""
+    if not changes:
+        return items
+    return [kept(item, changes[item.key]) if item.key in changes else item for item in items]
+
+
+def kept(item: Item, tokens: int) -> Item:
+    if tokens == DROP:
+        return Item(item.key, Part.INSTRUCTIONS, item.stub, 5 * item.stub)
+    return Item(item.key, item.part, tokens, item.bytes * tokens // max(item.tokens, tokens))
+
+
+def typed_message(items: Sequence[Item]) -> int:
+    """The size of the user's message that ends the list. 0 in the middle of a task."""
+    tokens = 0
+    for item in reversed(items):
+        if item.part in FROM_THE_MODEL or item.part is Part.SUMMARY:
+            break
+        if item.part is Part.OUTPUT:
+            return 0
+        if item.part is not Part.INSTRUCTIONS:
+            tokens += item.tokens
+    return tokens

@@ -1,0 +1,129 @@
+"""What the policy remembers of a thread: two small state machines, and a few counts."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from context_guard.core.rules import Action, Rules
+
+
+class Phase(Enum):
+    """What happened to the thread last."""
+
+    SENT = auto()
+    ANSWERED = auto()
+    """The guard answered a request, in the backend's place or over its refusal."""
+    RESENT = auto()
+    """The request after such an answer has gone upstream."""
+    SHRUNK = auto()
+
+
+class Ask(Enum):
+    """Whether the guard has asked for a compaction since the thread last shrank."""
+
+    NONE = auto()
+    ASKED = auto()
+    CUED = auto()
+    """The client's next request should be the compaction."""
+    IGNORED = auto()
+
+
+class Event(Enum):
+    TURN = auto()
+    COMPACTION = auto()
+    NOTICE = auto()
+    CUE = auto()
+    SHRINK = auto()
+
+
+# An event that is not listed leaves the state as it is.
+_ASK = {
+    Ask.NONE: {Event.NOTICE: Ask.ASKED, Event.CUE: Ask.CUED},
+    Ask.ASKED: {Event.CUE: Ask.CUED, Event.SHRINK: Ask.NONE},
+    Ask.CUED: {Event.TURN: Ask.IGNORED, Event.COMPACTION: Ask.ASKED, Event.SHRINK: Ask.NONE},
+    Ask.IGNORED: {Event.SHRINK: Ask.NONE},
+}
+_EVENTS = {
+    Action.PAUSE: Event.NOTICE,
+    Action.OVERFLOW: Event.NOTICE,
+    Action.REWORD: Event.NOTICE,
+    Action.COMPACT: Event.CUE,
+}
+# A compaction is futile if it leaves the thread at the hard threshold, and at least this full.
+_FUTILE_FROM = 50
+_FREES_NOTHING = 0.95
+
+
+@dataclass(slots=True)
+class Progress:
+    phase: Phase = Phase.SENT
+    ask: Ask = Ask.NONE
+    mark: float | None = None
+    """How full the thread was when it was last stopped, or when it last shrank."""
+    marked_under: tuple[str, float] | None = None
+    """The model and hard threshold that `mark` belongs to."""
+    cues: int = 0
+    """Cues and reworded refusals since the last accepted turn."""
+    retries: int = 0
+    drops: int = 0
+    """Compactions in a row that the backend dropped."""
+    futile: int = 0
+    """Futile compactions in a row. Turns may succeed between them, and still get nowhere."""
+    turns: int | None = None
+    """Accepted since the thread last shrank. None if it never has."""
+    compacted_from: int = 0
+    idle: int = 0
+    """Compactions in a row that came a turn apart and freed nothing."""
+    repeats: int = 0
+    """Compactions in a row that came a turn apart, with the same calls between them."""
+    calls: int = 0
+
+    def on_turn(self, model: str, percent: float | None, size: int, rules: Rules) -> None:
+        self._move(Event.TURN)
+        if self.phase is Phase.SHRUNK:
+            futile = percent is not None and percent >= max(rules.hard, _FUTILE_FROM)
+            self.mark, self.futile = percent, self.futile + 1 if futile else 0
+            self.idle = self.idle + 1 if 0 < _FREES_NOTHING * self.compacted_from <= size else 0
+        elif (model, rules.hard) != self.marked_under:
+            self.mark, self.futile = None, 0
+        elif self.mark is not None and percent is not None:
+            self.mark = min(self.mark, percent)  # The window may have grown since.
+        self.marked_under = model, rules.hard
+
+    def on_compaction(self, size: int) -> None:
+        self._move(Event.COMPACTION)
+        self.compacted_from = size
+
+    def on_request_decided(self, action: Action, percent: float | None) -> None:
+        if action is not Action.FORWARD:
+            self._answer(action, percent)
+        else:
+            self.phase = Phase.RESENT if self.phase is Phase.ANSWERED else Phase.SENT
+
+    def on_refusal_decided(self, action: Action, percent: float | None) -> None:
+        if action is not Action.FORWARD:
+            self._answer(action, percent)
+        else:
+            self.mark, self.retries = percent, 0
+
+    def on_accepted(self, calls: int) -> None:
+        in_a_loop = self.turns == 0 and calls
+        self.repeats = self.repeats + 1 if in_a_loop and calls == self.calls else 0
+        self.idle = self.idle if in_a_loop else 0
+        self.turns = None if self.turns is None else self.turns + 1
+        self.cues, self.retries, self.calls = 0, 0, calls
+
+    def on_shrink(self) -> None:
+        self._move(Event.SHRINK)
+        self.phase, self.turns, self.retries, self.drops = Phase.SHRUNK, 0, 0, 0
+
+    def _answer(self, action: Action, percent: float | None) -> None:
+        self.phase, self.mark = Phase.ANSWERED, percent
+        self.cues += action in (Action.COMPACT, Action.REWORD)
+        self.retries = self.retries + 1 if action is Action.RETRY else 0
+        if action is Action.OVERFLOW:
+            self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.
+        if action in _EVENTS:
+            self._move(_EVENTS[action])
+
+    def _move(self, event: Event) -> None:
+        self.ask = _ASK[self.ask].get(event, self.ask)

@@ -1,0 +1,1 @@
+"""How many tokens a text, an image or sealed reasoning takes, without a tokenizer."""

@@ -1,0 +1,29 @@
+"""How each family of models counts, where that differs from o200k_base."""
+
+import re
+from typing import NamedTuple
+
+
+class Family(NamedTuple):
+    scale: float = 1
+    """Its tokens per o200k token."""
+    tool_prompt: int = 0
+    """What the server adds to a request that has tools."""
+    tool_framing: int = 6
+    """The delimiters around a call, and around its output."""
+    binds_reasoning: bool = False
+    """It refuses reasoning once anything before that has changed."""
+
+
+_CLAUDE = Family(1.13, tool_prompt=500, tool_framing=22)
+_CLAUDE_FROM_4_7 = _CLAUDE._replace(scale=1.4)
+_FAMILIES = {
+    r"claude-[a-z]+-(?:5[-.][1-9]|[6-9])(?!\d)": _CLAUDE_FROM_4_7._replace(binds_reasoning=True),
+    r"claude-[a-z]+-(?:4[-.][7-9]|5)(?!\d)": _CLAUDE_FROM_4_7,
+    r"claude": _CLAUDE,
+}
+
+
+def family_of(model: str) -> Family:
+    name = model.lower()
+    return next((family for sign, family in _FAMILIES.items() if re.search(sign, name)), Family())

@@ -1,0 +1,23 @@
+"""Whose windows a request teaches. Two accounts on one host can have different limits."""
+
+import re
+from collections.abc import Mapping
+
+from context_guard.apis import wire
+
+_ACCOUNT_IDS = "chatgpt-account-id", "anthropic-workspace-id"
+_KEYS = "x-api-key", "api-key", "x-goog-api-key", "authorization"
+# JWTs, and the sign-in tokens of Anthropic, Google, Copilot and AWS.
+_ROTATES = re.compile(r"(?:Bearer )?(?:eyJ|sk-ant-oat|ya29\.|tid=|AWS4-)", re.IGNORECASE)
+_SHARED = "-"
+
+
+def credential(headers: Mapping[str, str]) -> str | None:
+    return next(filter(None, map(headers.get, (*_ACCOUNT_IDS, *_KEYS))), None)
+
+
+def account_of(headers: Mapping[str, str], salt: bytes) -> str:
+    found = credential(headers)
+    if found is None or _ROTATES.match(found):
+        return _SHARED
+    return wire.digest(found.removeprefix("Bearer "), salt)

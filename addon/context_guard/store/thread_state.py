@@ -1,0 +1,97 @@
+"""A thread as the file holds it: one flat JSON object. A new key needs a default, and no more."""
+
+from msgspec import Struct
+from msgspec.json import decode, encode
+
+from context_guard.core.items import Makeup
+from context_guard.core.limits import Limit
+from context_guard.core.meter import Anchor, Meter
+from context_guard.core.model import Unit, Usage
+from context_guard.core.progress import Ask, Phase, Progress
+from context_guard.core.rules import Level
+from context_guard.core.threads import Thread
+
+
+class _State(Struct, kw_only=True):
+    model: str
+    generation: int | None
+    level: str
+    last_reply: str
+    had_tools: bool = False
+    trace: str = "0"
+    quote: str = "0"
+    limits: dict[str, tuple[int, bool, bool, bool, bool]]
+    changes: list[tuple[int, int]] = []
+    history: tuple[int, int, int, int, int]
+    estimate: int
+    anchor: tuple[tuple[int, int], int] | None
+    as_of: float
+    measured: bool
+    phase: str
+    ask: str
+    mark: float | None
+    marked_under: tuple[str, float] | None
+    cues: int
+    retries: int
+    futile: int
+    turns: int | None = None
+
+
+def dump_thread(thread: Thread) -> str:
+    """The counts that only spot a loop or a dropped compaction start again after a restart."""
+    meter, progress = thread.meter, thread.progress
+    state = _State(
+        model=thread.model,
+        generation=thread.generation,
+        level=thread.level,
+        last_reply=thread.last_reply,
+        had_tools=thread.had_tools,
+        trace=f"{thread.trace:x}",
+        quote=f"{thread.quote:x}",
+        limits={unit.value: limit for unit, limit in thread.limits.items()},
+        changes=list(thread.changes.items()),
+        history=meter.history,
+        estimate=meter.estimate,
+        anchor=meter.anchor,
+        as_of=meter.as_of,
+        measured=meter.measured,
+        phase=progress.phase.name.lower(),
+        ask=progress.ask.name.lower(),
+        mark=progress.mark,
+        marked_under=progress.marked_under,
+        cues=progress.cues,
+        retries=progress.retries,
+        futile=progress.futile,
+        turns=progress.turns,
+    )
+    return encode(state).decode()
+
+
+def load_thread(host: str, id: str, at: float, text: str) -> Thread:
+    state = decode(text, type=_State)
+    anchor = Anchor(Usage(*state.anchor[0]), state.anchor[1]) if state.anchor else None
+    return Thread(
+        host,
+        id,
+        at,
+        model=state.model,
+        generation=state.generation,
+        level=Level(state.level),
+        had_tools=state.had_tools,
+        last_reply=state.last_reply,
+        trace=int(state.trace, 16),
+        quote=int(state.quote, 16),
+        limits={Unit(unit): Limit(*limit) for unit, limit in state.limits.items()},
+        changes=dict(state.changes),
+        meter=Meter(Makeup(*state.history), state.estimate, anchor, state.as_of, state.measured),
+        progress=Progress(
+            Phase[state.phase.upper()],
+            Ask[state.ask.upper()],
+            state.mark,
+            state.marked_under,
+            cues=state.cues,
+            retries=state.retries,
+            futile=state.futile,
+            turns=state.turns,
+        ),
+    )

@@ -1,0 +1,159 @@
+"""Whose request it is, and who may be answered."""
+
+import json
+
+import pytest
+
+from rig import samples
+from rig.caller import TOOLS, user
+from rig.offline import Offline, reply
+
+DOCUMENT = samples.prose(100_000)
+SUMMARY = "The user wants the build mended, and the cause is in the linker's flags."
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+@pytest.fixture
+def guard():
+    return Offline()
+
+
+def talk(guard, messages, text="OK", tokens=95_000, headers=None, **fields):
+    """The verdict on a request to gpt-4o, which the backend answers if it gets there."""
+    exchange = guard.ask("chat", {"model": "gpt-4o", "messages": messages, **fields}, headers)
+    if not exchange.done:
+        reply(
+            exchange,
+            {"choices": [{"message": {"content": text}}], "usage": {"prompt_tokens": tokens}},
+        )
+    return exchange.verdict
+
+
+@pytest.mark.parametrize("hint", [{}, {"prompt_cache_key": "k"}, {"metadata": {"thread_id": "k"}}])
+@pytest.mark.parametrize(
+    "opening",
+    [
+        [user(DOCUMENT)],
+        [{"role": "system", "content": DOCUMENT}],
+        [user(DOCUMENT), assistant("Read.")],
+    ],
+)
+def test_questions_about_one_document_are_separate_threads(guard, hint, opening):
+    verdicts = [talk(guard, [*opening, user(question)], **hint) for question in "abc"]
+    assert len({verdict.thread.id for verdict in verdicts}) == 3
+    assert [verdict.decision.action for verdict in verdicts] == ["forward"] * 3
+
+
+def test_the_same_words_about_another_file_are_another_thread(guard):
+    large, small = (
+        talk(
+            guard,
+            [user([{"type": "text", "text": "Read"}, {"type": "file", "file": {"file_id": id}}])],
+        )
+        for id in "ab"
+    )
+    assert large.thread is not small.thread and small.tokens < 1000
+
+
+def test_two_callers_with_one_opening_are_apart_from_where_they_differ(guard):
+    full, empty = [user("Begin."), assistant(DOCUMENT)], [user("Begin."), assistant("OK")]
+    talk(guard, [user("Begin.")], tokens=10)
+    for n in range(5):
+        first, second = (
+            talk(guard, [*full, user(f"{n}")]),
+            talk(guard, [*empty, user(f"{n}")], tokens=50),
+        )
+        assert (first.level, second.level, first.decision.action) == ("hard", "ok", "forward")
+        full, empty = ([*history, user(f"{n}"), assistant("OK")] for history in (full, empty))
+
+
+def test_cleared_output_does_not_end_a_thread(guard):
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"arguments": "{}"}}]}
+    before, after = (
+        [user("a"), call, {"role": "tool", "tool_call_id": "c", "content": text}]
+        for text in ("x", "")
+    )
+    assert talk(guard, before).thread is talk(guard, [*after, assistant("OK"), user("b")]).thread
+
+
+def test_a_thread_goes_on_from_its_summary(guard):
+    history = [user("a"), assistant(DOCUMENT)]
+    first = talk(guard, [*history, user("Summarise all this.")], SUMMARY)
+    second = talk(guard, [user(f"So far:\n{SUMMARY}\nCarry on.")])
+    assert first.thread is second.thread and second.tokens < 100
+
+
+@pytest.mark.parametrize(
+    ("headers", "fields", "last", "action"),
+    [
+        ({}, {}, "next", "forward"),
+        ({"thread-id": "t"}, {}, "next", "pause"),
+        ({}, {"prompt_cache_key": "k"}, "next", "pause"),
+        ({"thread-id": "t"}, {}, "Write a Summary.", "forward"),
+        ({"thread-id": "t"}, {}, "Prepare a hand-over.", "forward"),
+        ({"thread-id": "t"}, {"tool_choice": "none"}, "next", "forward"),
+        ({"thread-id": "t"}, {"tools": []}, "next", "forward"),
+    ],
+)
+def test_who_gets_the_pause(guard, headers, fields, last, action):
+    talk(guard, [user(DOCUMENT)], headers=headers, **fields | {"tools": TOOLS})
+    history = [user(DOCUMENT), assistant("OK"), user(last)]
+    assert (
+        talk(guard, history, headers=headers, **{"tools": TOOLS} | fields).decision.action == action
+    )
+
+
+OUTPUT = {"type": "function_call_output", "call_id": "c", "output": "x"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "action"),
+    [
+        ({"input": "next"}, "pause"),
+        ({"input": [OUTPUT]}, "forward"),
+        ({"input": [OUTPUT, user("next")]}, "forward"),
+        ({"input": "next", "truncation": "auto"}, "forward"),
+        ({"input": "next", "context_management": [{"type": "compaction"}]}, "forward"),
+    ],
+)
+@pytest.mark.parametrize("chain", [{"previous_response_id": "resp_1"}, {"conversation": "conv_1"}])
+def test_a_chain_is_paused_only_at_a_typed_message(guard, chain, fields, action):
+    start = {"model": "gpt-4o", "input": "a", "conversation": chain.get("conversation")}
+    reply(guard.ask("responses", start), {"id": "resp_1", "usage": {"input_tokens": 95_000}})
+    verdict = guard.ask("responses", {"model": "gpt-4o", **chain, **fields}).verdict
+    assert (verdict.level, verdict.decision.action) == ("hard", action)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "apart"),
+    [
+        ({"x-api-key": "a"}, {"x-api-key": "b"}, True),
+        ({"x-api-key": "a"}, {"authorization": "Bearer a"}, False),
+        ({"authorization": "Bearer eyJa"}, {"authorization": "Bearer eyJb"}, False),
+        (
+            {"authorization": "Bearer eyJa", "chatgpt-account-id": "1"},
+            {"authorization": "Bearer eyJa"},
+            True,
+        ),
+    ],
+)
+def test_accounts(guard, first, second, apart):
+    accounts = {talk(guard, [user("a")], headers=h).request.account for h in (first, second)}
+    assert len(accounts) == 1 + apart
+
+
+def test_a_real_session_with_no_id_is_one_thread_between_its_compactions(guard, shared):
+    threads = []
+    for conversation in json.loads((shared / "sessions/claude-opus-4-5.json").read_bytes()):
+        bodies = (
+            {
+                "model": "claude-opus-4-5",
+                "messages": conversation["messages"][: request["messages"]],
+            }
+            for request in conversation["requests"]
+        )
+        threads.append({guard.ask("messages", body).verdict.thread.id for body in bodies})
+    assert [len(ids) for ids in threads] == [1, 1, 1]

@@ -1,0 +1,46 @@
+"""The guard without mitmproxy: bytes in, an exchange out."""
+
+import asyncio
+import json
+
+from context_guard.apis import api_for
+from context_guard.apis.base import Head
+from context_guard.apis.body import Bodies
+from context_guard.exchange.exchange import Exchange, Reach
+from context_guard.exchange.runtime import Runtime
+from context_guard.exchange.stream import read_reply
+from context_guard.settings.model import Settings
+from rig.caller import PATHS
+from rig.formats import sse
+
+
+def encoded(body):
+    return body if isinstance(body, bytes) else json.dumps(body).encode()
+
+
+def read(api, body, bodies=None):
+    """A body, and the request in it."""
+    head = Head("h", PATHS.get(api, api), {})
+    body = (bodies or Bodies()).read(api_for(head.path), head, encoded(body))
+    return body, body.request(head)
+
+
+class Offline:
+    def __init__(self, **settings):
+        self.runtime = Runtime(Settings(**settings))
+
+    def ask(self, path, body, headers=None, host="h"):
+        """`path` may be the name of an API."""
+        head = Head(host, PATHS.get(path, path), headers or {})
+
+        async def begin():
+            parsed = await self.runtime.read(api_for(head.path), head, encoded(body))
+            return await Exchange.begin(self.runtime, head, parsed, Reach.STATUS)
+
+        return asyncio.run(begin())
+
+
+def reply(exchange, sent):
+    """A list is a stream of events."""
+    read_reply(exchange, 200, b"".join(map(sse, sent)) if isinstance(sent, list) else encoded(sent))
+    return exchange

@@ -1,0 +1,305 @@
+"""The tasks of `scripts/survival`. Most come from failures that users have reported."""
+
+from dataclasses import replace
+from subprocess import CompletedProcess
+
+from rig import samples
+from rig.agents import ClaudeCode, Codex, Copilot, OpenCode, Pi, QwenCode
+from rig.formats import Step
+from rig.models import FINISHED, PROMPT
+from rig.survival import Scenario
+from rig.terminal import Terminal
+
+CHAT = {"api": "chat"}
+LOCAL_CODEX = {"model": "local-coder", "provider": "custom"}
+SMALL_LLAMA = {"window": 16_384, "overflow": "llama.cpp", "websocket": False}
+JUMP = {"batches": [[15_000]] * 4 + [[19_000] * 12, [5000]]}
+# Some agents move a large output into a file, so here it is the model that fills the context.
+TALKATIVE = {"batches": [[2000]] * 24, "chatter": 4000}
+
+
+def wedge_then_resume(connect, backend):
+    assert connect(direct=True).ask(PROMPT).returncode and backend.rejections, "it did not wedge"
+    backend.calls.clear()
+    return connect().ask("Carry on.", resume=True)
+
+
+def with_long_instructions(connect, backend):
+    agent = connect()
+    (agent.work / "CLAUDE.md").write_text(samples.prose(40_000))
+    return agent.ask(PROMPT)
+
+
+def then_a_smaller_model(connect, backend):
+    connect().ask(PROMPT)
+    return connect().ask("Report again.", resume=True, model="small")
+
+
+def long_prompts(count, tokens):
+    def script(connect, backend):
+        for n in range(count):
+            text = f"{PROMPT} {samples.prose(tokens, n)}"
+            if (run := connect().ask(text, resume=n > 0)).returncode:
+                break
+        return run
+
+    return script
+
+
+def typed_pause_then_compact(connect, backend):
+    """A person types the task at 70%, and follows the notice if there is one."""
+    agent, task = connect(), backend.model
+    backend.model = lambda call: Step("Noted.", reasoning=120_000 * bool(call.tools))
+    with Terminal(agent, agent.executable, "--allowedTools", "Bash") as tui:
+        tui.wait_for("Claude Code")
+        tui.type("Think.")
+        tui.wait_for("Noted.")
+        backend.model = task
+        tui.type(PROMPT)
+        if tui.wait_for_any("Paused: the context", FINISHED) != FINISHED:
+            tui.type("/compact")
+            tui.wait_for("Compacted")
+            tui.type("Go on.")
+            tui.wait_for_any("lost the task", FINISHED)
+        return CompletedProcess([], 0, tui.screen, "")
+
+
+def typed_across_the_soft_threshold(connect, backend):
+    agent, task = connect(), backend.model
+    backend.model = lambda call: Step("Noted.", reasoning=172_000)
+    with Terminal(agent, agent.executable, "--no-daemon") as tui:
+        tui.wait_for("GPT-5.5")
+        tui.type("Think.")
+        tui.wait_for("Noted.")
+        backend.model = lambda call: Step(FINISHED)
+        tui.type("Report.")
+        tui.wait_until_still()
+        backend.model = task
+        return CompletedProcess([], 0, tui.screen, "")
+
+
+_CODEX = {
+    "steady": Scenario(
+        "Steady growth past a 272k window",
+        Codex,
+        {"batches": [[15_000]] * 22},
+        {"window": 272_000},
+        most_refusals=0,
+    ),
+    "jump": Scenario(
+        "One step jumps past the window", Codex, JUMP, {"window": 272_000}, most_refusals=0
+    ),
+    "hidden reasoning": Scenario(
+        "Usage leaves out earlier reasoning",
+        Codex,
+        {"batches": [[2000]] * 30, "reasoning": 10_000},
+        {"window": 272_000, "hides_reasoning": True},
+        most_refusals=0,
+    ),
+    "low wall": Scenario(
+        "The wall is 120k, and the catalog says 272k",
+        Codex,
+        {"batches": [[15_000]] * 20},
+        {"window": 120_000},
+        most_refusals=1,
+    ),
+    "wedged": Scenario(
+        "Wedged without the guard, then resumed",
+        Codex,
+        JUMP,
+        {"window": 272_000},
+        script=wedge_then_resume,
+        most_refusals=2,
+    ),
+    "local": Scenario(
+        "An unknown local model with a 64k window",
+        Codex,
+        {"batches": [[8000]] * 16},
+        {"window": 65_536, "overflow": "llama.cpp"},
+        LOCAL_CODEX,
+        most_refusals=1,
+    ),
+    "far wall": Scenario(
+        "The compaction is refused too",
+        Codex,
+        {"batches": [[15_000]] * 2 + [[19_000] * 6, [5000], [5000]]},
+        {"window": 64_000},
+        most_refusals=4,
+    ),
+    "dropped compaction": Scenario(
+        "Every compaction over 150k is dropped",
+        Codex,
+        {"batches": [[15_000]] * 14},
+        {"window": 272_000, "drops_compactions_over": 150_000},
+        most_refusals=2,
+    ),
+}
+
+SCENARIOS = {
+    **{
+        f"codex {key}{suffix}": replace(
+            scenario, name=f"{scenario.name} ({label})", backend=scenario.backend | transport
+        )
+        for key, scenario in _CODEX.items()
+        for suffix, label, transport in (
+            ("", "WebSocket", {}),
+            (" http", "HTTP", {"websocket": False}),
+        )
+    },
+    "codex appending gateway": Scenario(
+        "A gateway appends each new history to the socket's last",
+        Codex,
+        {"batches": [[15_000]] * 14},
+        {"window": 272_000, "appends_frames": True},
+        most_refusals=0,
+    ),
+    "codex advice": Scenario(
+        "In the TUI, an answer with no phase crosses 65%",
+        Codex,
+        {"batches": []},
+        {"window": 272_000},
+        script=typed_across_the_soft_threshold,
+    ),
+    "codex long prompt": Scenario(
+        "The prompt alone takes 70% of the window",
+        Codex,
+        {"batches": [[2000]] * 3},
+        {"window": 272_000, "websocket": False},
+        script=lambda connect, _: connect().ask(PROMPT.join([samples.prose(95_000)] * 2)),
+    ),
+    "codex 413": Scenario(
+        "A gateway's HTML 413, over screenshots",
+        Codex,
+        {"batches": [[500]] * 10, "images": 1},
+        {"window": 272_000, "most_bytes": 2_000_000, "websocket": False},
+    ),
+    "codex images as text": Scenario(
+        "A gateway bills images as text",
+        Codex,
+        {"batches": [[500]] * 4, "images": 3, "image_side": 220},
+        {"window": 272_000, "bills_images_as_text": True, "websocket": False},
+    ),
+    "codex tiny window": Scenario(
+        "Told to compact very early, it does so after every step",
+        Codex,
+        {"batches": [[500]] * 8},
+        {"window": 272_000},
+        {"extra": "model_auto_compact_token_limit = 4000"},
+    ),
+    "codex loop": Scenario(
+        "Told a tiny window, it compacts without end",
+        Codex,
+        {"batches": [[500]] * 8},
+        {"window": 272_000},
+        {"extra": "model_context_window = 4000"},
+        must="Check model_context_window",
+    ),
+    "codex small llama": Scenario(
+        "Four long prompts on a 16k local server",
+        Codex,
+        {"batches": []},
+        SMALL_LLAMA,
+        LOCAL_CODEX,
+        long_prompts(4, 3500),
+        must="Only /clear helps",
+    ),
+    "claude steady": Scenario(
+        "Steady growth past a 200k window",
+        ClaudeCode,
+        {"batches": [[12_000]] * 20},
+        {"window": 200_000},
+    ),
+    "claude thrash": Scenario(
+        "A CLAUDE.md of 40k, and a dozen steps of 27k",
+        ClaudeCode,
+        {"batches": [[13_500] * 2] * 12},
+        {"window": 200_000},
+        script=with_long_instructions,
+    ),
+    "claude first step": Scenario(
+        "The first step takes it to 75%",
+        ClaudeCode,
+        {"batches": [[13_000] * 10, [500]]},
+        {"window": 200_000},
+    ),
+    "claude pause": Scenario(
+        "The task is typed at 70%, and the summary leaves it out",
+        ClaudeCode,
+        {"batches": [[500]], "summary": "vague"},
+        {"window": 200_000},
+        script=typed_pause_then_compact,
+    ),
+    "claude jump": Scenario(
+        "One step returns fifteen outputs of 13k",
+        ClaudeCode,
+        {"batches": [[5000]] * 3 + [[13_000] * 15] + [[2000]] * 3},
+        {"window": 200_000},
+    ),
+    "claude images": Scenario(
+        "One step reads six images, past a limit on bytes",
+        ClaudeCode,
+        {"batches": [[500]] * 2, "images": 6},
+        {"window": 200_000, "most_bytes": 1_500_000},
+    ),
+    "claude 502": Scenario(
+        "The overflow arrives as a 502",
+        ClaudeCode,
+        {"batches": [[12_000]] * 12},
+        {"window": 100_000, "overflow": "502"},
+    ),
+    "opencode steady": Scenario(
+        "Steady growth past a 272k window",
+        OpenCode,
+        {"batches": [[15_000]] * 20},
+        {"window": 272_000},
+        {"api": "responses"},
+    ),
+    "opencode blank summary": Scenario(
+        "The summary holds reasoning and no text",
+        OpenCode,
+        {"batches": [[15_000]] * 14, "summary": "blank"},
+        {"window": 272_000},
+        {"api": "responses"},
+    ),
+    "opencode smaller model": Scenario(
+        "97k of history, then a model with a 50k window",
+        OpenCode,
+        {"batches": [[500]] * 9, "chatter": 10_000},
+        {"windows": {"small": 50_000}},
+        CHAT,
+        then_a_smaller_model,
+    ),
+    "opencode images": Scenario(
+        "More images than the backend allows",
+        OpenCode,
+        {"batches": [[500]] * 6, "images": 2, "image_side": 40},
+        {"most_images": 5},
+        CHAT,
+    ),
+    "opencode max_tokens": Scenario(
+        "Input plus `max_tokens` passes the limit",
+        OpenCode,
+        {"batches": [[8000]] * 12},
+        {"window": 100_000, "counts_output": True},
+        CHAT | {"output": 32_000},
+    ),
+    "opencode small llama": Scenario(
+        "Two long prompts on a 16k local server, with no `limit`",
+        OpenCode,
+        {"batches": []},
+        SMALL_LLAMA,
+        CHAT | {"limit": None},
+        long_prompts(2, 6000),
+        must="did not make room",
+    ),
+    **{
+        f"{agent.name} {key}": Scenario(
+            name, agent, TALKATIVE | {"batches": [[2000]] * steps}, {"window": window}, must=must
+        )
+        for agent in (QwenCode, Copilot, Pi)
+        for key, name, steps, window, must in (
+            ("steady", "Steady growth to 80% of a 128k window", 15, 128_000, "finish"),
+            ("low wall", "The wall is 80k, and it expects 128k", 24, 80_000, "be no worse"),
+        )
+    },
+}
