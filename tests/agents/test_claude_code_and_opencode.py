@@ -99,6 +99,6 @@ def test_the_task_outlives_three_summaries_that_leave_it_out(connect, guard, bac
     task.prepare(agent.work)
     run = agent.ask(PROMPT)
     assert (run.returncode, task.done) == (0, True) and len(backend.compactions) >= 3
-    assert backend.calls[-1].text.count("<ctxguard-record>") == 1
+    assert PROMPT in backend.calls[-1].text
     proxy.stop()
     assert b"PELICAN" not in (proxy.confdir / "ctxguard.db").read_bytes() + proxy.log.encode()

@@ -181,7 +181,7 @@ class Bodies:
             if length < _BLOCK_BYTES and not last:
                 continue
             block = self._block_at(view, at)
-            if not block or (block.length, block.sizer, block.api) != (length, sizer, api):
+            if not (block and block.length == length and block.sizer is sizer and block.api is api):
                 piece = view[at : at + length]
                 parsed = wire.parse(b"[%b]" % bytes(piece).rstrip(b", \t\r\n"))
                 elements = [api.requests.items(element, sizer) for element in parsed]

@@ -20,9 +20,6 @@ MARKER_TOKENS = 12
 
 _REMEMBERED_PREAMBLES = 64
 _REMEMBERED_REASONING = 50_000
-_CACHE_MARK = re.compile(
-    rb',"cache_control":(?:\{[^{}]*\}|null)|"cache_control":(?:\{[^{}]*\}|null),?'
-)
 _BINARY = re.compile(r"data:[\w/+.-]+;base64,|[A-Za-z0-9+/]{512}")
 _UNSEEN_BY_THE_MODEL = re.compile(r"(?:.*_)?id|type|status|cache_control|.*metadata.*")
 _SEALED = re.compile(r"encrypted|signature|thinking|reasoning|role$|data$")
@@ -39,19 +36,29 @@ class Sizer:
         self._reported: dict[int, int] = {}
 
     def item(
-        self, part: Part, source: Any, tokens: int, call: str = "", tool: str = "", **traits: Any
+        self,
+        part: Part,
+        source: Any,
+        tokens: int,
+        call: str = "",
+        tool: str = "",
+        *,
+        rigid: bool = False,
+        stub: int = 0,
     ) -> Item:
         """`tokens` are o200k's, and `source` is all of the item's content."""
         key, size = key_and_size(source)
-        return Item(key, part, round(tokens * self.family.scale), size, call, tool, **traits)
+        return Item(key, part, round(tokens * self.family.scale), size, call, tool, rigid, stub)
 
     def content(
         self, part: Part, source: Json, field: str, framing: int, call: str = "", stub: int = 0
     ) -> list[Item]:
         """One item for the text in `source[field]`, and then one for each image or file in it."""
         content = source.get(field)
-        if type(content) is list and len(content) == 1 and is_plain_text(content[0]):
-            content = content[0]["text"]  # A client wraps a string to put a cache mark on it.
+        if type(content) is list:
+            # A client wraps a string to put a cache mark on it.
+            wrapped = len(content) == 1 and is_plain_text(content[0])
+            content = content[0]["text"] if wrapped else [*map(_unmarked, content)]
             source = source | {field: content}
         key, size = key_and_size(source)
         scale = self.family.scale
@@ -63,7 +70,7 @@ class Sizer:
         for piece in () if content is None else content:
             if type(text := piece.get("text")) is str:
                 tokens += text_tokens(text)
-            elif attached := self.attachment(piece, key + len(media) + 1, call):
+            elif attached := self.attachment(piece, key ^ len(media), call):
                 media.append(attached)
                 size -= attached.bytes
             else:
@@ -124,9 +131,14 @@ def remember(memory: dict[int, Any], key: int, value: Any, most: int) -> None:
 
 
 def key_and_size(source: Any, seed: int = 0) -> tuple[int, int]:
-    data = encode(source)
-    unmarked = _CACHE_MARK.sub(b"", data) if b"cache_control" in data else data
-    return xxh3_64_intdigest(unmarked, seed % 2**64), len(unmarked)
+    data = source.encode() if type(source) is str else encode(_unmarked(source))
+    return xxh3_64_intdigest(data, seed), len(data)
+
+
+def _unmarked(source: Any) -> Any:
+    if type(source) is dict and "cache_control" in source:
+        return {key: value for key, value in source.items() if key != "cache_control"}
+    return source
 
 
 def json_tokens(value: Any) -> int:

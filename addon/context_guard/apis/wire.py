@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 MOST_BYTES = 64 * 2**20
 _MOST_CONTAINERS = 1_000_000
+_STRIDE = 61
 _MOST_TOKENS = 10**9
 _ANYTHING: Decoder[Any] = Decoder()
 _SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
@@ -27,7 +28,7 @@ def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
     if len(data) > MOST_BYTES:
         raise Unreadable("it is over 64 MiB")
     # Parsed, an empty list takes twenty times the room that it does on the wire.
-    if len(data) > 2 * _MOST_CONTAINERS and data.count(b"[") + data.count(b"{") > _MOST_CONTAINERS:
+    if len(data) > 2 * _MOST_CONTAINERS and _containers(data) > _MOST_CONTAINERS:
         raise Unreadable("it holds over a million arrays and objects")
     try:
         try:
@@ -38,6 +39,11 @@ def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
             return decoder.decode(_SURROGATES.sub(lambda m: b"\\ufffd" if m[1] else m[0], data))
     except (MsgspecError, UnicodeDecodeError, RecursionError):
         raise Unreadable("it is not the JSON expected, or is nested too deep") from None
+
+
+def _containers(data: bytes) -> int:
+    sample = data[::_STRIDE]
+    return _STRIDE * (sample.count(b"[") + sample.count(b"{"))
 
 
 def parse_object(data: bytes) -> Json:

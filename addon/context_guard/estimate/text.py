@@ -5,6 +5,7 @@ starts a token, a vowel after a consonant seldom does. `scripts/fit-estimator` f
 """
 
 import re
+from zlib import adler32
 
 from context_guard.estimate.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
 
@@ -45,7 +46,7 @@ _SPACES = bytes(byte == ord(" ") for byte in range(256))
 # A long text is judged by evenly spread pieces, which make up an eighth of it.
 _PIECE = 96
 _SAMPLED_SHARE = 8
-_FEWEST_PIECES, _MOST_PIECES = 8, 128
+_FEWEST_PIECES, _MOST_PIECES = 6, 128
 
 
 def text_tokens(text: str) -> int:
@@ -54,7 +55,7 @@ def text_tokens(text: str) -> int:
     sample = _sample(text)
     singles, pairs, in_runs = features(sample.encode(errors="replace"))
     weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
-    tokens = (sum(weights) - _SHIFT * len(weights)) / 100 + in_runs
+    tokens = (_sum(weights) - _SHIFT * len(weights)) / 100 + in_runs
     return round(max(tokens, 1, len(sample) / _MOST_BYTES_PER_TOKEN) * len(text) / len(sample))
 
 
@@ -64,6 +65,14 @@ def features(data: bytes) -> tuple[bytes, bytes, float]:
     classes = int.from_bytes(kept.translate(_CLASS_OF))
     pairs = (classes >> 4 | classes).to_bytes(len(kept))[1:]
     return kept, pairs, (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
+
+
+def _sum(data: bytes) -> int:
+    """Several times faster than `sum`: for 256 bytes, the low half of Adler-32 is their sum."""
+    total = 0
+    for at in range(0, len(data), 256):
+        total += adler32(data[at : at + 256], 0) & 0xFFFF
+    return total
 
 
 def _has_run(data: bytes) -> bool:

@@ -29,7 +29,7 @@ from context_guard.store.ledger import Entry
 Result = TypeVar("Result")
 
 _MOST_WARNINGS = 200
-_LARGE_BYTES = 2**19
+_LARGE_BYTES = 2**21
 # One, so that the event loop competes with no more than that for the interpreter.
 _WORKER = ThreadPoolExecutor(1, "ctxguard worker")
 

@@ -19,6 +19,7 @@ _ROLES = {
     "system": Part.INSTRUCTIONS,
     "developer": Part.INSTRUCTIONS,
 }
+_SILENT = [Item(0, Part.ASSISTANT, 0, 0)]
 
 
 class ChatRequests(base.Requests):
@@ -69,7 +70,9 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
     if isinstance(thought, str) and thought:
         items.append(sizer.item(Part.REASONING, thought, text_tokens(thought), stub=MARKER_TOKENS))
     content = message.get("content")
-    items += sizer.content(part, {"assistant": content}, "assistant", FRAMING if content else 0)
+    items += (
+        sizer.content(part, {"assistant": content}, "assistant", FRAMING) if content else _SILENT
+    )
     for call in calls:
         function = call.get("function") or {}
         arguments = function.get("arguments")
