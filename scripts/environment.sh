@@ -62,6 +62,17 @@ real_clients() {
     fi
 }
 
+# Installs the real llama-server and Ollama for the rig, from conda-forge.
+real_servers() {
+    local package
+    # Apart, since in one prefix Ollama loads llama.cpp's ggml and crashes.
+    for package in 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'; do
+        if [ ! -d "$root/.cache/${package%%=*}/bin" ] && hash micromamba; then
+            micromamba create --yes --quiet --prefix "$root/.cache/${package%%=*}" -c conda-forge "$package" >&2
+        fi
+    done
+}
+
 # Runs a module of scripts/lab.
 lab() {
     PYTHONPATH="$root/scripts:$root/tests" exec python -m "lab.$1" "${@:2}"

@@ -11,6 +11,7 @@ from rig.backend import Backend
 from rig.canned import Canned
 from rig.models import talker
 from rig.proxy import Proxy
+from rig.servers import LLAMA_BIN, OLLAMA_BIN
 
 settings.register_profile(
     "seeded",
@@ -21,6 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_OF_THE_SYSTEM = "chromium", "git", "haproxy", "tmux"
 _NEEDS_MORE = {"need", "shared"}
 _STARTS_PROCESSES = {"start", "ctxguard", "command"}
 
@@ -71,9 +73,12 @@ def need():
     """Finds a program. Without it a test skips on a user's machine, and fails in CI."""
 
     def find(name):
-        path = shutil.which(
-            name, path=None if name in ("chromium", "git", "haproxy", "tmux") else NPM_BIN
+        folders = (
+            (NPM_BIN, LLAMA_BIN, OLLAMA_BIN)
+            if name not in _OF_THE_SYSTEM
+            else (os.environ["PATH"],)
         )
+        path = shutil.which(name, path=os.pathsep.join(map(str, folders)))
         if not path:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
         return path

@@ -105,4 +105,4 @@ def test_every_model_in_the_catalog_is_in_the_table(codex):
 
 def test_the_versions_said_to_be_tested_are_those_pinned():
     pinned = json.loads((NPM_BIN.parents[1] / "package.json").read_text())["dependencies"]
-    assert set(pinned.values()) >= {program.tested_version for program in PROGRAMS.values()}
+    assert set(pinned.values()) == {program.tested_version for program in PROGRAMS.values()}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rig import samples
-from rig.agents import Codex
+from rig.agents import Codex, Copilot, QwenCode
 from rig.models import PROMPT
 from rig.scenarios import SCENARIOS
 from rig.survival import Scenario, attempt
@@ -88,3 +88,11 @@ def test_a_pause_with_nobody_there_fails_the_run(run, suffix):
     result = run(SCENARIOS[f"codex steady{suffix}"], action="pause")
     assert result.exit_code == 1 and "[ctxguard] Paused" in result.output
     assert [entry.action for entry in result.ledger].count("pause") == 1
+
+
+@pytest.mark.parametrize("agent", [QwenCode, Copilot])
+def test_the_cue_is_safe_three_times_over_and_the_task_outlives_it(run, agent):
+    task = {"batches": [[2000] * 2] * 32, "summary": "vague"}
+    result = run(Scenario("", agent, task, {}), windows="*=70k")
+    assert result.finished and [entry.action for entry in result.ledger].count("compact") >= 3
+    assert len({entry.thread for entry in result.ledger if entry.kind != "side"}) == 1

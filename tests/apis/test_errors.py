@@ -34,7 +34,8 @@ from context_guard.core.table import Figures, Table
     ],
 )
 def test_too_many_tokens(error, limit):
-    assert read_error({"error": error}) == read_error([{"error": error}]) == Refusal(limit=limit)
+    refusal = Refusal(limit=limit, configured="n_ctx" in error)
+    assert read_error({"error": error}) == read_error([{"error": error}]) == refusal
 
 
 @pytest.mark.parametrize(
@@ -107,8 +108,22 @@ def test_a_rate_limit_is_no_refusal(status, body):
         ({"models": [{"name": "m"}], "data": [{"id": "m", "meta": {"n_ctx": 900}}]}, (900, 900)),
         ({"data": [{"id": "m", "meta": {"n_ctx_train": 900}}]}, None),
         ({"data": [{"id": "m", "context_length": "900"}, 5, {"id": 5}]}, None),
+        ({"data": [{"id": "m", "max_input_tokens": 1500}]}, (1500, 1500)),
+        ({"models": [{"name": "models/m", "inputTokenLimit": 900}]}, (900, 900)),
+        (
+            {"data": [{"id": "m", "context_length": 950, "top_provider": {"context_length": 900}}]},
+            (900, 900),
+        ),
+        (
+            {"data": [{"id": "m", "capabilities": {"limits": {"max_prompt_tokens": 900}}}]},
+            (900, 900),
+        ),
+        ({"models": [{"key": "m", "max_context_length": 900, "loaded_instances": []}]}, None),
         ("a page", None),
     ],
 )
 def test_catalogs_beside_a_table_whose_input_limit_is_1000(body, figures):
-    assert read_catalog(body, Table({"m": Figures(1000, 1000)})).get("m") == figures
+    assert (
+        read_catalog(body, Table({"m": Figures(1000, 1000)}, input_limits={"m"})).get("m")
+        == figures
+    )

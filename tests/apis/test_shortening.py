@@ -10,7 +10,7 @@ from context_guard.core.items import DROP, Part
 from context_guard.core.model import Unit
 from context_guard.core.shorten import Goal, Licence, shorten, size_of
 from rig import samples
-from rig.caller import HISTORY, PATHS, user
+from rig.caller import HISTORY
 from rig.histories import History
 from rig.offline import read
 
@@ -21,7 +21,7 @@ TEXTS = [
     samples.logs(9000),
 ]
 LOG = TEXTS[3]
-EVERY_API = pytest.mark.parametrize("api", PATHS)
+EVERY_API = pytest.mark.parametrize("api", HISTORY)
 MODEL = "claude-opus-5-5"  # It binds its thinking.
 
 
@@ -149,7 +149,7 @@ def test_a_flattened_history_loses_its_middle(api):
     history = History(api, f"Summarise: {LOG} Thanks.")
     (message,), _, _ = shortened(history, 5000)
     assert all(part in json.dumps(message) for part in ("Summarise:", "[ctxguard cut", "Thanks."))
-    assert shortened(history, 5000, Licence.TURN)[0] == [user(f"Summarise: {LOG} Thanks.")]
+    assert shortened(history, 5000, Licence.TURN)[0] == history.elements
 
 
 def test_thinking_goes_only_where_it_follows_a_new_change():

@@ -1,7 +1,7 @@
 import pytest
 
 from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS
-from rig.rules import Driver
+from rig.rules import Driver, item
 
 
 @pytest.fixture
@@ -16,8 +16,15 @@ def test_the_meter_is_usage_plus_estimated_growth(driver):
 
 @pytest.mark.parametrize(("judged_whole", "tokens"), [(True, 41_000), (False, 1100)])
 def test_the_full_resend_is_a_floor_only_where_it_is_judged(driver, judged_whole, tokens):
-    driver.accept(driver.ask(40_000), usage=100)
-    assert driver.ask(41_000, judged_whole=judged_whole).tokens == tokens
+    history = [item("reasoning", 39_900), item("assistant", 100)]
+    driver.accept(driver.ask(0, items=history), usage=100)
+    longer = [*history, item("user", 1000)]
+    assert driver.ask(0, items=longer, judged_whole=judged_whole).tokens == tokens
+
+
+def test_tools_that_the_server_skips_do_not_inflate_the_meter(driver):
+    driver.accept(driver.ask(2000, preamble=3000), usage=2300)
+    assert driver.ask(2100, preamble=3000, judged_whole=True).tokens == 2400
 
 
 def test_a_chain_carries_items_and_outputs_but_not_the_preamble(driver):

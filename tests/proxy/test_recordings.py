@@ -36,7 +36,9 @@ def replay(file, proxy, canned):
 def test_every_recorded_exchange_passes_byte_for_byte(shared, guard, canned, api):
     proxy = guard()
     passed = replay(shared / "recorded" / f"{api}.jsonl", proxy, canned)
-    unread = [line for line in proxy.warnings if "no window is known" not in line]
+    unread = [
+        line for line in proxy.warnings if "no window is known" not in line
+    ]  # And no truncation.
     assert len(unread) == sum(exchange["content_type"] == "text/plain" for exchange, _ in passed)
 
 

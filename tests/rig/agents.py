@@ -247,6 +247,32 @@ class OpenCode(Agent):
         return self.run("run", *["-c"] * resume, *other, text, **options)
 
 
+class GeminiCli(Agent):
+    name = "gemini"
+
+    def connect(self, url, *, code_assist=False):
+        self.environment |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        if code_assist:
+            self.environment |= {
+                "CODE_ASSIST_ENDPOINT": url,
+                "GOOGLE_GENAI_USE_GCA": "true",
+                "GOOGLE_CLOUD_ACCESS_TOKEN": "dummy",
+                # It also looks up the user's profile, and that must go nowhere.
+                "HTTPS_PROXY": "http://127.0.0.1:1",
+                "NO_PROXY": "127.0.0.1",
+            }
+        else:
+            self.environment |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"}
+        auth = {"selectedType": "oauth-personal" if code_assist else "gemini-api-key"}
+        _write_json(
+            self.home / ".gemini/settings.json", _QUIET_GEMINI | {"security": {"auth": auth}}
+        )
+        return self
+
+    def ask(self, text, *, model="gemini-2.5-pro", **options):
+        return self.run("--yolo", "-m", model, "-p", text, **options)
+
+
 class QwenCode(Agent):
     name = "qwen"
 

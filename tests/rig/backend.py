@@ -1,4 +1,4 @@
-"""The stand-in model backend: three APIs over HTTP, and Responses over WebSocket.
+"""The stand-in model backend: four APIs over HTTP, and Responses over WebSocket.
 
 It enforces a window with real o200k_base counts, limits on bytes and images, and the rules for a
 history in `checks`.
@@ -18,7 +18,13 @@ from aiohttp import web
 from rig import checks, formats, refusals
 from rig.formats import Step
 
-_APIS = {"/responses": "responses", "/messages": "messages", "/chat/completions": "chat"}
+_APIS = {
+    "/responses": "responses",
+    "/messages": "messages",
+    "/chat/completions": "chat",
+    "enerateContent": "gemini",
+    "awPredict": "messages",
+}
 _SUMMARY_PROMPTS = (
     "CONTEXT CHECKPOINT COMPACTION",
     "create a detailed summary of the conversation",
@@ -39,6 +45,8 @@ class Call:
     text: str = ""
     tokens: int = 0
     reported: int = 0
+    wrapped: bool = False
+    """In Code Assist's envelope."""
     credential: str = ""
     status: int = 200
     error: dict | str | None = None
@@ -58,7 +66,9 @@ class Call:
 
     @property
     def tools(self):
-        return [(tool.get("function") or tool).get("name") for tool in self.body.get("tools", ())]
+        groups = self.body.get("tools", ())
+        tools = [tool for group in groups for tool in group.get("functionDeclarations", [group])]
+        return [(tool.get("function") or tool).get("name") for tool in tools]
 
     @property
     def is_compaction(self):
@@ -66,6 +76,7 @@ class Call:
             any(item.get("type") == "compaction_trigger" for item in self.items[-1:])
             or any(prompt in self.last_user_text for prompt in _SUMMARY_PROMPTS)
             or "You are a context summarization" in self.text[:100]
+            or "You are a specialized system component" in self.text[:100]
             or "You are the component that summarizes" in self.text[:100]
         )
 
@@ -159,6 +170,10 @@ class Backend:
             }
             origin = {"workspace_backend_origin": f"https://127.0.0.1:{self.port}"}
             return web.json_response({"accounts": [account | origin]})
+        if request.path.endswith(":loadCodeAssist"):
+            return web.json_response(
+                {"currentTier": {"id": "free"}, "cloudaicompanionProject": "p"}
+            )
         if api is None:
             return web.json_response({"error": {"message": "not found"}}, status=404)
         if request.method == "POST":
@@ -169,14 +184,22 @@ class Backend:
         raw = await request.read()
         if request.headers.get("content-encoding") == "zstd":
             raw = zstandard.ZstdDecompressor().stream_reader(raw).read()
-        call, body, events = self._answer(api, "http", raw)
-        key = request.headers.get("x-api-key") or request.headers.get("authorization", "")
+        call, body, events = self._answer(
+            api, "http", raw, model=request.path.rpartition("/")[2].partition(":")[0]
+        )
+        key = (
+            request.headers.get("x-api-key")
+            or request.headers.get("x-goog-api-key")
+            or request.headers.get("authorization", "")
+        )
         call.credential = key.removeprefix("Bearer ")
         if call.status == _DROPPED:
             request.transport.abort()
         if isinstance(call.error, str):
             return web.Response(text=call.error, status=call.status, content_type="text/html")
-        if not events or not call.body.get("stream"):
+        if events and ":streamGenerate" in request.path and "alt" not in request.query:
+            return web.json_response(events)
+        if not events or not (call.body.get("stream") or ":streamGenerate" in request.path):
             return web.json_response(body, status=call.status)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with suppress(ConnectionError):
@@ -209,11 +232,12 @@ class Backend:
         if self.pace:
             await asyncio.sleep(self.pace)
 
-    def _answer(self, api, transport, raw, carried=()):
-        body = json.loads(raw)
-        items = body.get("input", body.get("messages"))
+    def _answer(self, api, transport, raw, carried=(), model=None):
+        sent = json.loads(raw)
+        body = {"model": model} | sent | sent.get("request", {})
+        items = body.get("input", body.get("messages", body.get("contents")))
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-        call = Call(api, transport, body, items, reported=len(raw) // 4)
+        call = Call(api, transport, body, items, reported=len(raw) // 4, wrapped="request" in sent)
         if self.counts:
             self.calls.append(call)
             call.status, call.error = self._judge(call, len(raw), carried) or (200, None)
@@ -245,7 +269,10 @@ class Backend:
         earlier = self._stored.get(parent or body.get("conversation"), [] if replays else carried)
         call.items = [*earlier, *call.items]
         call.text, tokens = formats.read(
-            [body.get("instructions") or body.get("system"), call.items]
+            [
+                body.get("instructions") or body.get("system") or body.get("systemInstruction"),
+                call.items,
+            ]
         )
         if self.bills_images_as_text:
             tokens += len(json.dumps(formats.images(call.items))) * 2 // 3

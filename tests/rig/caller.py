@@ -9,7 +9,8 @@ from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
 PATHS = {"responses": "/v1/responses", "messages": "/v1/messages", "chat": "/v1/chat/completions"}
-HISTORY = {"responses": "input", "messages": "messages", "chat": "messages"}
+GEMINI_PATH = "/v1beta/models/m:generateContent"
+HISTORY = {"responses": "input", "messages": "messages", "chat": "messages", "gemini": "contents"}
 TOOLS = [{"type": "function", "name": name, "description": "A tool."} for name in ("read", "edit")]
 _LAST_FRAMES = "response.completed", "response.incomplete", "response.failed", "error"
 _http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))

@@ -5,6 +5,7 @@ import json
 from itertools import pairwise
 
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
+THOUGHT_SIGNATURE = "c2lnbmVk"
 BOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 
 
@@ -59,6 +60,26 @@ def chat(items):
         else:
             waiting = {call["id"] for call in message.get("tool_calls") or ()}
     return None
+
+
+def gemini(items):
+    waiting, called_this_turn = [], []
+    for content in items:
+        parts = content["parts"]
+        if not parts:
+            return "contents.parts must not be empty."
+        responses = [
+            part["functionResponse"]["name"] for part in parts if "functionResponse" in part
+        ]
+        if sorted(responses) != sorted(waiting):
+            return "The number of function response parts must equal that of function call parts."
+        calls = [part for part in parts if "functionCall" in part]
+        waiting = [part["functionCall"]["name"] for part in calls]
+        typed = content["role"] == "user" and not responses
+        called_this_turn = [] if typed else called_this_turn + calls[:1]
+    if not all(part.get("thoughtSignature") for part in called_this_turn):
+        return "Function call is missing a thought_signature in functionCall parts."
+    return "A function response must follow a function call." if waiting else None
 
 
 def blocks(message):

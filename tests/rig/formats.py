@@ -1,4 +1,4 @@
-"""The three APIs as the stand-in backend speaks them. Shares no code with the guard."""
+"""The four APIs as the stand-in backend speaks them. Shares no code with the guard."""
 
 import base64
 import itertools
@@ -46,7 +46,20 @@ def read(value):
             return unseal(value["encrypted_content"])
         if value.get("type") == "thinking":
             return "", count(value["thinking"])
-        keys = "text", "content", "output", "arguments", "input", "tool_calls", "function"
+        keys = (
+            "parts",
+            "functionCall",
+            "functionResponse",
+            "args",
+            "response",
+            "text",
+            "content",
+            "output",
+            "arguments",
+            "input",
+            "tool_calls",
+            "function",
+        )
         parts = [read(value[key]) for key in keys if value.get(key)]
         if value.get("command") or value.get("tools"):
             parts.append(read(json.dumps(value.get("command") or value["tools"])))
@@ -56,7 +69,7 @@ def read(value):
 
 
 def _is_image(part):
-    return part.get("type") in ("input_image", "image", "image_url")
+    return "inlineData" in part or part.get("type") in ("input_image", "image", "image_url")
 
 
 def images(value):
@@ -84,6 +97,10 @@ class Step:
 
 
 def sse(event):
+    if "candidates" in event or "candidates" in (
+        (isinstance(event, dict) and event.get("response")) or ()
+    ):
+        return f"data: {json.dumps(event)}\r\n\r\n".encode()
     if event == "[DONE]":
         return b"data: [DONE]\n\n"
     name = f"event: {event['type']}\n" if "type" in event else ""
@@ -199,4 +216,29 @@ def chat_reply(call, step):
     return body, [*events, "[DONE]"]
 
 
-REPLIES = {"responses": responses_reply, "messages": messages_reply, "chat": chat_reply}
+def gemini_reply(call, step):
+    id = next(_serial)
+    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in step.calls]
+    calls[:1] = [part | {"thoughtSignature": checks.THOUGHT_SIGNATURE} for part in calls[:1]]
+    usage = {"promptTokenCount": call.reported, "candidatesTokenCount": step.tokens()}
+    usage["totalTokenCount"] = sum(usage.values())
+
+    def chunk(parts, **ending):
+        candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **ending}
+        reply = {"candidates": [candidate], "usageMetadata": usage, "responseId": f"r{id}"}
+        return {"response": reply} if call.wrapped else reply
+
+    pieces = [{"text": piece} for piece in step.pieces()]
+    events = [
+        *(chunk([piece]) for piece in pieces),
+        chunk(calls or [{"text": ""}], finishReason="STOP"),
+    ]
+    return chunk([{"text": step.text}] * bool(step.text) + calls, finishReason="STOP"), events
+
+
+REPLIES = {
+    "responses": responses_reply,
+    "messages": messages_reply,
+    "chat": chat_reply,
+    "gemini": gemini_reply,
+}

@@ -12,10 +12,12 @@ URL = f"data:image/png;base64,{IMAGE}"
 
 class History:
     def __init__(self, api, first="Do the task."):
-        self.api, self.elements, self.reasoning_of = api, [user(first)], {}
+        self.api, self.elements, self.reasoning_of = api, [], {}
+        self.typed(first)
 
     def typed(self, text):
-        self.elements.append(user(text))
+        parts = {"role": "user", "parts": [{"text": text}]}
+        self.elements.append(parts if self.api == "gemini" else user(text))
         return self
 
     def answer(self, text="Done.", reasoning=0):
@@ -87,3 +89,26 @@ class History:
         for id, output, images in results:
             content = [{"type": "text", "text": output}, *[image] * images] if images else output
             self.elements.append({"role": "tool", "tool_call_id": id, "content": content})
+
+    def _gemini(self, results, reasoning, text, arguments):
+        thought = {"text": f"{len(self.elements)}{' hm' * reasoning}", "thought": True}
+        signed = {"thoughtSignature": checks.THOUGHT_SIGNATURE}
+        calls = [
+            {"functionCall": {"id": id, "name": "read", "args": arguments}, **signed}
+            for id, *_ in results
+        ]
+        parts = [thought] * bool(reasoning) + [{"text": text}] * bool(text) + calls
+        self.elements.append({"role": "model", "parts": parts})
+        image = {"inlineData": {"mimeType": "image/png", "data": IMAGE}}
+        responses = [
+            {
+                "functionResponse": {
+                    "id": id,
+                    "name": "read",
+                    "response": {"output": output},
+                    "parts": [image] * images,
+                }
+            }
+            for id, output, images in results
+        ]
+        self.elements += [{"role": "user", "parts": responses}] * bool(responses)

@@ -61,7 +61,11 @@ class Task:
             task = "Codeword: PELICAN. " * (knows_task and self.summary != "vague")
             progress = f"Step by step: step {step} is done."
             blank = self.summary == "blank"
-            return Step(reasoning=50) if blank else _summary(task + progress, self.summary_tokens)
+            return (
+                Step(reasoning=50)
+                if blank
+                else _summary(call, task + progress, self.summary_tokens)
+            )
         if not call.tools:
             return Step("A title")
         if not knows_task:
@@ -77,8 +81,9 @@ class Task:
         return Step(text, [*looks, *(shell(call, c) for c in commands)], self.reasoning)
 
 
-def _summary(facts, tokens):
-    return Step(f"<summary>{facts} {samples.prose(tokens)}</summary>")
+def _summary(call, facts, tokens):
+    tag = "state_snapshot" if "<state_snapshot>" in call.text else "summary"
+    return Step(f"<{tag}>{facts} {samples.prose(tokens)}</{tag}>")
 
 
 def delegator(call):
@@ -98,7 +103,7 @@ def delegator(call):
 def talker(call):
     """Answers "say N" with N tokens, and a compaction with a short summary."""
     if call.is_compaction:
-        return _summary("A conversation.", 50)
+        return _summary(call, "A conversation.", 50)
     if not call.tools and "title" in call.text.lower():
         return Step("A title")
     asked = re.findall(r"say (\d+)", call.last_user_text)

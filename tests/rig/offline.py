@@ -10,8 +10,10 @@ from context_guard.exchange.exchange import Exchange, Reach
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.settings.model import Settings
-from rig.caller import PATHS
+from rig.caller import GEMINI_PATH, PATHS
 from rig.formats import sse
+
+_PATHS = PATHS | {"gemini": GEMINI_PATH}
 
 
 def encoded(body):
@@ -20,7 +22,7 @@ def encoded(body):
 
 def read(api, body, bodies=None):
     """A body, and the request in it."""
-    head = Head("h", PATHS.get(api, api), {})
+    head = Head("h", _PATHS.get(api, api), {})
     body = (bodies or Bodies()).read(api_for(head.path), head, encoded(body))
     return body, body.request(head)
 
@@ -31,7 +33,7 @@ class Offline:
 
     def ask(self, path, body, headers=None, host="h"):
         """`path` may be the name of an API."""
-        head = Head(host, PATHS.get(path, path), headers or {})
+        head = Head(host, _PATHS.get(path, path), headers or {})
 
         async def begin():
             parsed = await self.runtime.read(api_for(head.path), head, encoded(body))

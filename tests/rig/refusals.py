@@ -23,6 +23,10 @@ def of_tokens(style, api, tokens, output, window):
             f"This model's maximum context length is {window} tokens. However, you requested "
             f"{tokens + output} tokens ({tokens} in the messages, {output} in the completion)."
         )
+    if api == "gemini":
+        most = f"the maximum number of tokens allowed ({window})"
+        message = f"The input token count ({tokens}) exceeds {most}."
+        return 400, {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}
     if api == "messages":
         return invalid(f"prompt is too long: {tokens} tokens > {window} maximum")
     return invalid(OVERFLOW_MESSAGE, code="context_length_exceeded")

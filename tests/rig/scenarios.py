@@ -4,7 +4,7 @@ from dataclasses import replace
 from subprocess import CompletedProcess
 
 from rig import samples
-from rig.agents import ClaudeCode, Codex, Copilot, OpenCode, Pi, QwenCode
+from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 from rig.formats import Step
 from rig.models import FINISHED, PROMPT
 from rig.survival import Scenario
@@ -14,8 +14,10 @@ CHAT = {"api": "chat"}
 LOCAL_CODEX = {"model": "local-coder", "provider": "custom"}
 SMALL_LLAMA = {"window": 16_384, "overflow": "llama.cpp", "websocket": False}
 JUMP = {"batches": [[15_000]] * 4 + [[19_000] * 12, [5000]]}
-# Some agents move a large output into a file, so here it is the model that fills the context.
-TALKATIVE = {"batches": [[2000]] * 24, "chatter": 4000}
+# Some agents move an output of over 3,500 tokens into a file.
+TALKATIVE = {"batches": [[2000]] * 15, "chatter": 4000}
+SMALL_STEPS = {"batches": [[2000] * 2] * 20}
+HUGE_STEP = {"batches": [[2000]] * 3 + [[3000] * 26] + [[2000]] * 2}
 
 
 def wedge_then_resume(connect, backend):
@@ -78,6 +80,14 @@ def typed_across_the_soft_threshold(connect, backend):
         return CompletedProcess([], 0, tui.screen, "")
 
 
+_AS_A_STRANGER = {
+    "steady": Scenario(
+        "Steady growth to 80% of 128k", None, TALKATIVE, {"window": 128_000}, stranger=True
+    ),
+    "low wall": Scenario(
+        "The wall is 60k", None, SMALL_STEPS, {"window": 60_000}, must="be no worse", stranger=True
+    ),
+}
 _CODEX = {
     "steady": Scenario(
         "Steady growth past a 272k window",
@@ -293,13 +303,26 @@ SCENARIOS = {
         must="did not make room",
     ),
     **{
-        f"{agent.name} {key}": Scenario(
-            name, agent, TALKATIVE | {"batches": [[2000]] * steps}, {"window": window}, must=must
+        f"{agent.name} {key}": Scenario(name, agent, task, {"window": window})
+        for agent in (GeminiCli, QwenCode, Copilot, Pi)
+        for key, name, task, window in (
+            ("steady", "Steady growth to 80% of 128k", TALKATIVE, 128_000),
+            ("low wall", "The wall is 60k, far below what it expects", SMALL_STEPS, 60_000),
+            ("huge step", "One step jumps past a wall at 80k", HUGE_STEP, 80_000),
+        )
+    },
+    "gemini code assist": Scenario(
+        "The wall is 60k, on Code Assist",
+        GeminiCli,
+        SMALL_STEPS,
+        {"window": 60_000},
+        {"code_assist": True},
+    ),
+    **{
+        f"{agent.name} unknown {key}": replace(
+            scenario, name=f"{scenario.name}, not recognised", agent=agent
         )
         for agent in (QwenCode, Copilot, Pi)
-        for key, name, steps, window, must in (
-            ("steady", "Steady growth to 80% of a 128k window", 15, 128_000, "finish"),
-            ("low wall", "The wall is 80k, and it expects 128k", 24, 80_000, "be no worse"),
-        )
+        for key, scenario in _AS_A_STRANGER.items()
     },
 }

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
 
+from rig import ROOT
 from rig.agents import Codex
 from rig.backend import Backend
 from rig.models import FINISHED, PROMPT, Task
-from rig.proxy import Proxy
+from rig.proxy import ADDON, Proxy
 
 MOST_CALLS = 90
 
@@ -29,6 +30,8 @@ class Scenario:
     must: str = "finish"
     """Guarded: finish, be no worse, or else stop with this text in its output."""
     most_refusals: int = MOST_CALLS
+    stranger: bool = False
+    """The guard has no module for the agent."""
 
 
 @dataclass
@@ -64,9 +67,12 @@ class Result:
 def attempt(scenario, directory, *, guarded=True, **settings):
     task, agent = Task(**scenario.task), scenario.agent(directory)
     task.prepare(agent.work)
+    scripts = [ADDON, *[ROOT / "tests/rig/strangers.py"] * scenario.stranger]
     with ExitStack() as stack:
         backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
-        proxy = guarded and stack.enter_context(Proxy(directory / "guard", backend.url, **settings))
+        proxy = guarded and stack.enter_context(
+            Proxy(directory / "guard", backend.url, scripts=scripts, **settings)
+        )
         own = {"websocket": backend.websocket, "home_url": backend.url}
         options = scenario.connect | (own if scenario.agent is Codex else {})
 

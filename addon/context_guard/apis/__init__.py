@@ -2,10 +2,11 @@
 
 from context_guard.apis.base import Api
 from context_guard.apis.chat import CHAT
+from context_guard.apis.gemini import CODE_ASSIST, GEMINI
 from context_guard.apis.messages import MESSAGES
 from context_guard.apis.responses import RESPONSES
 
-APIS = RESPONSES, MESSAGES, CHAT
+APIS = RESPONSES, MESSAGES, CHAT, CODE_ASSIST, GEMINI
 _BY_ENDING = {ending: api for api in APIS for ending in api.routes}
 
 

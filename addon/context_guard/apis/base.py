@@ -4,7 +4,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import ClassVar, NamedTuple
+from urllib.parse import parse_qsl, unquote
 from uuid import uuid4
 
 from context_guard.apis import sse, wire
@@ -24,15 +26,31 @@ class Head(NamedTuple):
     path: str
     headers: Mapping[str, str]
     """Names are in lower case."""
+    query: str = ""
+
+    def parameter(self, name: str) -> str | None:
+        return dict(parse_qsl(self.query)).get(name)
+
+    @property
+    def model(self) -> str:
+        """As Google names it in a path."""
+        return unquote(self.path.rpartition("/")[2].rpartition(":")[0])
 
     @property
     def signed(self) -> bool:
         return self.headers.get("authorization", "").startswith("AWS4-")
 
 
+class Streaming(Enum):
+    NONE = auto()
+    EVENTS = auto()
+    ARRAY = auto()
+    """One JSON array, which is read when it ends."""
+
+
 class Requests(ABC):
-    history: ClassVar[str]
-    """The field that holds the conversation."""
+    history: tuple[str, ...]
+    """The path to the field that holds the conversation."""
 
     @abstractmethod
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...
@@ -54,7 +72,16 @@ class Requests(ABC):
                 yield at, self.change(load(at), items, changes)
 
     def model(self, head: Head, fields: Json) -> str:
-        return wire.label(fields.get("model") or "")
+        return wire.label(fields.get("model") or head.model)
+
+    def holder(self, fields: Json) -> Json:
+        """The object that has the history as a field."""
+        for key in self.history[:-1]:
+            fields = fields[key]
+        return fields
+
+    def streaming(self, head: Head, fields: Json) -> Streaming:
+        return Streaming.EVENTS if fields.get("stream") is True else Streaming.NONE
 
     def instructions(self, fields: Json) -> list[str]:
         return []

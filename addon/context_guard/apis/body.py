@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Elements, Head
+from context_guard.apis.replies import quotes
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import FROM_THE_MODEL, Changes, Item, Part
@@ -25,10 +26,13 @@ from context_guard.core.model import Request
 from context_guard.estimate.families import Family, family_of
 
 MOST_ELEMENTS = 100_000
+OPENING_MESSAGES = 4
+"""Those among which a client puts its summary."""
 
 _BLOCK_BYTES = 8 * 1024
 _REMEMBERED_ITEMS = 100_000
 _MOST_FALSE_STARTS = 4
+_LONGEST_SUMMARY = 60_000
 _SEPARATOR = re.compile(rb"\s*,?\s*")
 
 
@@ -60,7 +64,7 @@ class Body:
     def texts(self, at: int) -> list[str]:
         """What the user, the model or the client wrote in one element."""
         if not self.lengths:
-            return [self.fields[self.api.requests.history]]
+            return [self.fields[self.api.requests.history[-1]]]
         return self.api.requests.texts(self.element(at))
 
     def element(self, at: int) -> Json:
@@ -85,6 +89,13 @@ class Body:
             if parts & FROM_THE_MODEL or Part.OUTPUT in parts:
                 break
         return []
+
+    def opening_quotes(self) -> Iterator[int]:
+        """Hashes of the lines among which a summary would be."""
+        yield from (i.key for items in self.elements for i in items if i.part is Part.SUMMARY)
+        for at in islice(self.holding(Part.USER, Part.ASSISTANT), OPENING_MESSAGES):
+            for text in self.texts(at):
+                yield from quotes(text[:_LONGEST_SUMMARY])
 
     def changed(self, changes: Changes) -> bytes:
         """The body with the changes made. Every other element keeps its bytes."""
@@ -126,12 +137,12 @@ class Bodies:
     _items: int = 0
 
     def read(self, api: Api, head: Head, data: bytes) -> Body:
-        key = api.requests.history
+        key = api.requests.history[-1]
         for opening in islice(_opening(key).finditer(data), _MOST_FALSE_STARTS):
             if body := self._read_from(opening.end(), api, head, data):
                 return body
         fields = wire.parse_object(data)
-        sizer, text = self._sizer(api, head, fields), fields.get(key)
+        sizer, text = self._sizer(api, head, fields), api.requests.holder(fields).get(key)
         if text is not None and not isinstance(text, str):
             raise Unreadable(f"its {key} is not a list")
         message = {"role": "user", "content": text}
@@ -139,13 +150,15 @@ class Bodies:
 
     def _read_from(self, start: int, api: Api, head: Head, data: bytes) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
-        key, view = api.requests.history, memoryview(data)
+        path, view = api.requests.history, memoryview(data)
         known, at = [], start
         while block := self._block_at(view, at):
             known.append(block)
             at += block.length
         lengths = list(chain.from_iterable(block.lengths for block in known))
-        rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(key)).history
+        rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(path))
+        for _ in path:
+            rest = rest.inner if rest else []
         if len(lengths) + len(rest) > MOST_ELEMENTS:
             raise Unreadable(f"its history has over {MOST_ELEMENTS:,} elements")
         for raw in rest:
@@ -157,7 +170,7 @@ class Bodies:
             fields = wire.parse_object(data[:start] + data[at:])
         except Unreadable:
             return None
-        if fields.get(key) != [] or (known and not rest):
+        if api.requests.holder(fields).get(path[-1]) != [] or (known and not rest):
             return None
 
         sizer = self._sizer(api, head, fields)
@@ -218,6 +231,9 @@ def _opening(key: str) -> re.Pattern[bytes]:
 
 
 @cache
-def _splitter(key: str) -> Decoder[Any]:
+def _splitter(path: tuple[str, ...]) -> Decoder[Any]:
     """Finds the elements of the history, without parsing them."""
-    return Decoder(defstruct("Split", [("history", list[Raw], [])], rename={"history": key}))
+    shape: Any = list[Raw]
+    for key in reversed(path):
+        shape = defstruct("Split", [("inner", shape, ())], rename={"inner": key})
+    return Decoder(shape)

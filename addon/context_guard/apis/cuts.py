@@ -18,11 +18,11 @@ def changed_content(content: Any, items: Sequence[Item], changes: Changes, text_
     """`items` are those that `Sizer.content` made of it."""
     text, *media = items
     if keep := changes.get(text.key):
-        shorter = without_middle("\n".join(texts(content)), keep / text.tokens, text.tokens)
+        cut = shorter("\n".join(texts(content)), text, keep)
         if isinstance(content, str):
-            return shorter
+            return cut
         marks = {k: v for piece in content if "text" in piece for k, v in piece.items()}
-        joined = marks | {"type": text_type, "text": shorter}
+        joined = marks | {"type": text_type, "text": cut}
         content = [joined, *(piece for piece in content if "text" not in piece)]
     if not media:
         return content
@@ -38,6 +38,10 @@ def changed_content(content: Any, items: Sequence[Item], changes: Changes, text_
 def marker(text: str, text_type: str, replaced: dict[str, Any]) -> dict[str, Any]:
     cache_mark = {key: replaced[key] for key in replaced.keys() & {"cache_control"}}
     return {"type": text_type, "text": text, **cache_mark}
+
+
+def shorter(text: str, item: Item, keep: int) -> str:
+    return without_middle(text, keep / item.tokens, item.tokens)
 
 
 def changed_arguments(arguments: str, item: Item, keep: int) -> str:

@@ -111,8 +111,13 @@ def read_error(body: Any, *, too_large: bool = False) -> Refusal | Failure:
     unit = unit or Unit.BYTES
     limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, ()))
     limit = next(filter(bool if unit is Unit.IMAGES else plausible_limit, limits), None)
+    configured = text.startswith("n_ctx")
     output = _number(_OUTPUT, text) if limit and unit is Unit.TOKENS else 0
-    return Failure() if limit and not leaves_room(limit, output) else Refusal(unit, limit, output)
+    return (
+        Failure()
+        if limit and not leaves_room(limit, output)
+        else Refusal(unit, limit, output, configured=configured)
+    )
 
 
 def plausible_limit(limit: Any) -> bool:

@@ -83,7 +83,8 @@ class Sizer:
             holder = piece.get("source") or piece.get("image_url") or {}
             holder = holder if isinstance(holder, dict) else piece | {"url": holder}
             source = holder.get("data") or holder.get("url") or ""
-            tokens = image_tokens(source, unscaled=holder.get("detail") == "original")
+            unscaled = holder.get("detail") == "original"
+            tokens = image_tokens(source, self.family.vision, unscaled=unscaled)
             key, size = key_and_size(piece, seed)
             return Item(key, Part.IMAGE, tokens, size, call, stub=MARKER_TOKENS)
         inline = (piece.get("source") or {}).get("type") in ("text", "content")

@@ -10,10 +10,10 @@ from rich.table import Column, Table
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.cli.yaml_edit import edit
 from context_guard.core.model import Request
-from context_guard.core.windows import Basis, Facts, Scope, Source, Windows
+from context_guard.core.windows import Basis, Facts, Scope, Source
 from context_guard.settings.file import FILE_KEYS
 from context_guard.settings.model import IN_MEMORY, unknown_name
-from context_guard.settings.sources import Resolved, config_path
+from context_guard.settings.sources import config_path
 from context_guard.settings.table import bundled_table
 
 
@@ -30,7 +30,7 @@ def show(setup: Setup) -> None:
     for warning in resolved.warnings:
         console.print(f"warning: {warning}")
     console.print()
-    console.print(_windows_table(setup, resolved))
+    console.print(_windows_table(setup))
 
 
 def change(setup: Setup, name: str, value: str | None) -> None:
@@ -60,14 +60,9 @@ def forget(setup: Setup, model: str) -> None:
         console.print(f"Forgot {name}")
 
 
-def _windows_table(setup: Setup, resolved: Resolved) -> Table:
+def _windows_table(setup: Setup) -> Table:
     bundled, now = bundled_table(), time.time()
-    windows = Windows(bundled)
-    windows.overrides = resolved.settings.windows
-    with setup.store() as database:
-        facts = database.windows() if database else {}
-    windows.apply(facts)
-
+    windows, facts = setup.windows()
     table = _table("Model", "Window", "Source", "Applies to")
 
     def add(scope: Scope, profile: str, thread: str, applies_to: str, *sources: Source) -> None:

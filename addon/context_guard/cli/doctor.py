@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from cryptography import x509
 from mitmproxy import options, version
@@ -16,8 +15,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from context_guard import __version__
+from context_guard.cli import server
 from context_guard.cli.hosts import MODEL_HOSTS, exemptions, exempts, variable
-from context_guard.cli.setup import Problem, Setup, console
+from context_guard.cli.setup import Finding, Problem, Setup, console
 from context_guard.cli.trust import AGENTS_CA_VARIABLES, CA_FILE
 from context_guard.clients import PROGRAMS
 from context_guard.proxy.bypass import bypasses
@@ -26,12 +26,7 @@ from context_guard.settings.model import SettingsError
 _COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 
 
-class Finding(NamedTuple):
-    grade: str
-    text: str
-
-
-def examine(setup: Setup, environ: Mapping[str, str]) -> bool:
+def examine(setup: Setup, environ: Mapping[str, str], url: str | None) -> bool:
     checks = {
         "versions": _versions(),
         "settings": _settings(setup),
@@ -39,6 +34,7 @@ def examine(setup: Setup, environ: Mapping[str, str]) -> bool:
         "CA": _certificate(setup.confdir / CA_FILE),
         "shell": _shell(setup.confdir / CA_FILE, environ),
         "mitmproxy": _options(setup),
+        "server": server.compare(setup, url) if url else iter(()),
     }
     table = Table("", "", Column(overflow="fold"), box=None, show_header=False)
     grades = set()

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from context_guard.cli.setup import Problem
 from context_guard.clients import PROGRAMS
+from context_guard.settings.table import bundled_table
 
 
 class Host(NamedTuple):
@@ -22,15 +23,20 @@ class Host(NamedTuple):
         return rf"^\[?{name}\]?:{self.port or '[0-9]+'}$"
 
 
-MODEL_HOSTS = [
-    *(Host(name) for program in PROGRAMS.values() for name in program.hosts),
-    Host("*.openai.azure.com"),
-    Host("openrouter.ai"),
-    Host("api.deepseek.com"),
-    Host("api.groq.com"),
-    Host("api.mistral.ai"),
-    Host("api.x.ai"),
-]
+# Those of which each region, resource or customer has its own.
+_CLOUD_HOSTS = (
+    "*.api.openai.com",
+    "*.openai.azure.com",
+    "*.services.ai.azure.com",
+    "*.cognitiveservices.azure.com",
+    "bedrock-mantle.*.api.aws",
+    "aws-external-anthropic.*.api.aws",
+    "aiplatform.googleapis.com",
+    "*-aiplatform.googleapis.com",
+    "aiplatform.*.rep.googleapis.com",
+)
+_AGENTS_HOSTS = (name for program in PROGRAMS.values() for name in program.hosts)
+MODEL_HOSTS = [*map(Host, sorted({*_AGENTS_HOSTS, *bundled_table().hosts, *_CLOUD_HOSTS}))]
 
 
 def parse_host(text: str) -> Host:

@@ -52,7 +52,7 @@ def _common(
 @app.command("run", context_settings={"allow_interspersed_args": False})
 def _run(
     context: typer.Context,
-    command: Annotated[list[str], typer.Argument(help="codex, claude, opencode or anything else.")],
+    command: Annotated[list[str], typer.Argument(help="An agent, or any other command.")],
     host: Annotated[
         list[str] | None,
         typer.Option(help="Another model host to guard: a name, name:port or URL. Repeatable."),
@@ -111,9 +111,14 @@ def _report(
 
 
 @app.command("doctor")
-def _doctor(context: typer.Context) -> None:
+def _doctor(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Argument(help="A local model server, to ask for its loaded window.")
+    ] = None,
+) -> None:
     """Check the CA, settings, store and versions, and say how to mend what is wrong."""
-    raise typer.Exit(0 if doctor.examine(context.obj, os.environ) else 1)
+    raise typer.Exit(0 if doctor.examine(context.obj, os.environ, url) else 1)
 
 
 @config_app.callback(invoke_without_command=True)

@@ -41,6 +41,8 @@ def run(setup: Setup, command: list[str], hosts: list[str], specs: list[str]) ->
     line = (
         summary(runtime.totals) if runtime.settings.enabled else "disabled, so nothing was guarded"
     )
+    if runtime.totals.truncated:
+        print(f"ctxguard: warning: {runtime.totals.truncated}", file=sys.stderr)
     print(f"ctxguard: {line}", file=sys.stderr)
     return code
 

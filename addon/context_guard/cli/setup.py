@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mitmproxy import exceptions, optmanager
 from rich.console import Console
 
+from context_guard.core.windows import Facts, Windows
 from context_guard.settings.model import SettingsError
 from context_guard.settings.sources import OPTION_PREFIX, Resolved, resolve
+from context_guard.settings.table import bundled_table
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
 
@@ -22,6 +24,11 @@ console = Console(markup=False, emoji=False, highlight=False)
 
 class Problem(Exception):
     """Something for the user to mend. Printed as one line, without a traceback."""
+
+
+class Finding(NamedTuple):
+    grade: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,15 @@ class Setup:
                 yield database
         except sqlite3.Error as error:
             raise Problem(f"cannot use {path}: {error}") from None
+
+    def windows(self) -> tuple[Windows, Facts]:
+        """As a guard that started now would believe them, and the stored facts behind that."""
+        windows = Windows(bundled_table())
+        windows.overrides = self.settings().settings.windows
+        with self.store() as database:
+            facts = database.windows() if database else {}
+        windows.apply(facts)
+        return windows, facts
 
     def ledger(self, since: float) -> list[Entry]:
         with self.store() as database:

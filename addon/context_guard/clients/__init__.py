@@ -5,11 +5,24 @@ from context_guard.apis.body import Body
 from context_guard.clients.base import Client
 from context_guard.clients.claude_code import ClaudeCode
 from context_guard.clients.codex import Codex
+from context_guard.clients.copilot_cli import CopilotCli
+from context_guard.clients.gemini_cli import GeminiCli
 from context_guard.clients.opencode import OpenCode
 from context_guard.clients.other import Other
+from context_guard.clients.pi import Pi
+from context_guard.clients.qwen_code import QwenCode
 from context_guard.core.model import Kind, Request
 
-CLIENTS: tuple[Client, ...] = (Codex(), ClaudeCode(), OpenCode(), Other())
+CLIENTS: tuple[Client, ...] = (
+    Codex(),
+    ClaudeCode(),
+    OpenCode(),
+    GeminiCli(),
+    QwenCode(),
+    CopilotCli(),
+    Pi(),
+    Other(),
+)
 PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
 
 

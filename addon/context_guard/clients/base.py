@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
-from context_guard.core.model import Origin, Request
+from context_guard.core.items import Part
+from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
 
@@ -53,10 +54,18 @@ class Client(ABC):
     """A backend of its own, on which its windows apply to every client."""
     keeps_typed: ClassVar[int] = 0
     """The tokens of the user's messages that it keeps through a compaction by itself."""
+    own_texts: ClassVar[tuple[str, ...]] = ()
+    """How the texts begin that it sends in the user's name."""
 
     @abstractmethod
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         """The request with its origin and kind, or None if it is another client's."""
+
+    def unnamed(self, body: Body, request: Request, habits: Habits) -> Request:
+        """The claim of an agent that names no thread, and shows no sure sign of a person."""
+        origin = Origin(self.name, "", habits, attended=False, quotes=body.opening_quotes)
+        has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
+        return request._replace(origin=origin, kind=Kind.TURN if has_tools else Kind.SIDE)
 
     def asks_for_summary(self, body: Body) -> bool:
         """Whether the wording alone marks the request as this client's compaction."""
@@ -66,8 +75,8 @@ class Client(ABC):
         return False
 
     def typed(self, text: str) -> str:
-        """What the user typed of a text that it sends in their name."""
-        return text
+        """What the user typed of a text in a message of theirs."""
+        return "" if text.lstrip().startswith(self.own_texts) else text
 
     def history_in(self, text: str) -> str:
         """What belongs to the conversation, of a text in its request for a summary."""
@@ -90,6 +99,12 @@ def stop_with_notice(occasion: Occasion) -> Answer:
     if occasion.verdict.request.origin.attended:
         return say_notice(occasion)
     return Error("invalid_request_error", occasion.notice)
+
+
+def too_long(_: Occasion) -> Error:
+    """OpenAI's code and Anthropic's words, of which most agents know one."""
+    message = "prompt is too long: it exceeds the context window (ctxguard)"
+    return Error("context_length_exceeded", message)
 
 
 def overloaded(_: Occasion) -> Error:

@@ -59,6 +59,7 @@ class ClaudeCode(Client):
         Action.OVERFLOW: base.stop_with_notice,
     }
     need_a_status = frozenset({Action.COMPACT, Action.REWORD})
+    own_texts = _OWN_TEXTS
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-claude-code-session-id")
@@ -82,9 +83,6 @@ class ClaudeCode(Client):
             text.lstrip().startswith(_SUMMARY_OPENING) and _SUMMARY_ORDER in text
             for text in body.last_user_texts
         )
-
-    def typed(self, text: str) -> str:
-        return "" if text.lstrip().startswith(_OWN_TEXTS) else text
 
     def summary_in(self, reply: str) -> str:
         return _NOT_SUMMARY.sub("", reply)

@@ -1,11 +1,12 @@
 """OpenAI's Codex: the CLI, its TUI and its app-server."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
-from context_guard.clients.base import RETRYING, Client, Occasion, Program, Words
+from context_guard.clients.base import RETRYING, Client, Occasion, Program, Words, too_long
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
@@ -34,9 +35,9 @@ def _retry(_: Occasion) -> Error:
     return Error("ctxguard_retry", RETRYING, in_stream=True)
 
 
-def _too_long(_: Occasion) -> Error:
+def _too_long(occasion: Occasion) -> Error:
     """On a custom provider, Codex tries such a compaction again without its oldest item."""
-    return Error("context_length_exceeded", "The context is too long (ctxguard).", in_stream=True)
+    return replace(too_long(occasion), in_stream=True)
 
 
 class Codex(Client):

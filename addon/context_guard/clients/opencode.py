@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from context_guard.apis import wire
-from context_guard.apis.base import Error, Head, Say
+from context_guard.apis.base import Head, Say
 from context_guard.apis.body import Body
 from context_guard.clients import base
 from context_guard.clients.base import Client, Occasion, Program, Words
@@ -32,11 +32,6 @@ def _cue(_: Occasion) -> Say:
     return Say(input_tokens=0, cached_tokens=_OVER_EVERY_LIMIT, ends_turn=False)
 
 
-def _too_long(_: Occasion) -> Error:
-    """It compacts at this too, but loses the turn's steps, and `opencode run` exits 1."""
-    return Error("context_length_exceeded", "prompt is too long (ctxguard)")
-
-
 class OpenCode(Client):
     name = "opencode"
     program = Program("opencode", "1.19.5", ("opencode.ai",))
@@ -44,10 +39,12 @@ class OpenCode(Client):
         Action.PAUSE: base.say_notice,
         Action.COMPACT: _cue,
         Action.RETRY: base.overloaded,
-        Action.REWORD: _too_long,
+        # It compacts at this too, but loses the turn's steps, and `opencode run` exits 1.
+        Action.REWORD: base.too_long,
         Action.OVERFLOW: base.stop_with_notice,
     }
     words = Words(clear="/new", own_limit="the model's `limit` in opencode.json")
+    own_texts = _OWN_TEXTS
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-opencode-session-id")
@@ -60,9 +57,6 @@ class OpenCode(Client):
 
     def asks_for_summary(self, body: Body) -> bool:
         return body.system.startswith(_SUMMARY_PROMPT)
-
-    def typed(self, text: str) -> str:
-        return "" if text.lstrip().startswith(_OWN_TEXTS) else text
 
     def history_in(self, text: str) -> str:
         return text.rpartition("</conversation>")[0]

@@ -1,23 +1,17 @@
 """Any other program, such as a script on an official SDK, or an agent that has no module here."""
 
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import islice
 from typing import ClassVar
 
 from context_guard.apis import wire
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
-from context_guard.apis.replies import quotes
 from context_guard.clients.base import Client, say_notice
-from context_guard.core.items import Part
 from context_guard.core.model import Origin, Request
 from context_guard.core.rules import Action
 
 _ID_NAMES = "thread-id", "thread_id", "session-id", "session_id", "conversation_id"
 _SPEAKS_OF_A_SUMMARY = re.compile(r"summar|compact|condens|hand(?:ing|ed)?[ -]?(?:over|off)")
-_OPENING_MESSAGES = 3
 _ENDS = 20_000
 """The characters at each end of a long text that are searched."""
 
@@ -35,7 +29,7 @@ class Other(Client):
             self.name,
             wire.identifier(header) if header else "",
             hint=wire.digest(hint) if hint else "",
-            quotes=partial(_opening_quotes, body),
+            quotes=body.opening_quotes,
             may_be_compaction=_may_be_compaction(body),
         )
         return request._replace(origin=origin)
@@ -46,10 +40,3 @@ def _may_be_compaction(body: Body) -> bool:
     ends = (text[:_ENDS] + text[-_ENDS:] for text in body.last_user_texts)
     no_calls = body.fields.get("tool_choice") in ("none", {"type": "none"})
     return no_calls or any(_SPEAKS_OF_A_SUMMARY.search(text.lower()) for text in ends)
-
-
-def _opening_quotes(body: Body) -> Iterator[int]:
-    yield from (item.key for items in body.elements for item in items if item.part is Part.SUMMARY)
-    for at in islice(body.holding(Part.USER, Part.ASSISTANT), _OPENING_MESSAGES):
-        for text in body.texts(at):
-            yield from quotes(text[: 3 * _ENDS])

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from context_guard.apis import wire
-from context_guard.apis.body import Body
+from context_guard.apis.body import OPENING_MESSAGES, Body
 from context_guard.apis.cuts import without_middle
 from context_guard.apis.sizer import visible_texts
 from context_guard.clients.base import Client
@@ -26,8 +26,6 @@ _END_OF_HISTORY = (
 # Each message has a tag of its own, which nothing in it can close.
 _MESSAGE = re.compile(r"<(typed-[0-9a-f]{6})(?: unanswered)?>\n(.*?)\n</\1>", re.DOTALL)
 _TAG_TOKENS = 20
-_SUMMARY_IS_WITHIN = 4
-"""Elements from the start of the history."""
 
 
 class Record(NamedTuple):
@@ -99,7 +97,7 @@ def _fitting(texts: Iterator[str], room: int) -> dict[str, str]:
 
 
 def _carried(body: Body) -> list[str]:
-    opening = islice(body.holding(Part.USER, Part.ASSISTANT), _SUMMARY_IS_WITHIN)
+    opening = islice(body.holding(Part.USER, Part.ASSISTANT), OPENING_MESSAGES)
     for text in (text for at in opening for text in body.texts(at)):
         # The model may have copied an older record into its summary. The guard's comes last.
         _, found, record = text.rpartition(_RECORD[2:60])

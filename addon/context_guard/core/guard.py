@@ -2,16 +2,18 @@
 
 from collections.abc import Set
 
+from context_guard.core import evidence
 from context_guard.core.case import Case, Sender
 from context_guard.core.items import Makeup, Part, changed, typed_message
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Refusal, Reply, Request, Unit, Usage
+from context_guard.core.model import Kind, Refusal, Reply, Request, Unit
 from context_guard.core.policy import ON_REFUSAL, ON_REQUEST, decide
 from context_guard.core.progress import Ask
 from context_guard.core.rules import Action, Level, Mode, Rules
 from context_guard.core.table import Table
 from context_guard.core.threads import Link, Thread, Threads
+from context_guard.core.truncation import Truncated
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Scope, Windows
 
@@ -38,24 +40,35 @@ class Guard:
             thread.level = verdict.level
         else:
             progress.on_compaction(verdict.size)
-        measured = thread.meter.measured or bool(thread.limits)
-        case = _case(verdict, possible, measured=measured, being_shortened=verdict.needs_shortening)
+        refused = any(limit.pending for limit in verdict.limits.values())
+        measured = thread.meter.measured or refused
+        case = _case(
+            verdict,
+            possible,
+            measured=measured,
+            being_shortened=refused and verdict.needs_shortening,
+        )
         decision = decide(ON_REQUEST, case)
         progress.on_request_decided(decision.action, verdict.percent)
         return verdict._replace(
             decision=decision, crossed_soft=crossed_soft, asked_for=progress.ask is not Ask.NONE
         )
 
-    def on_reply(self, verdict: Verdict, reply: Reply, now: float) -> None:
+    def on_reply(self, verdict: Verdict, reply: Reply, now: float) -> Truncated | None:
+        """Says so if the server turns out to have silently cut the request."""
         request, thread = verdict.request, verdict.thread
-        usage = self._weigh(verdict, reply.context, now)
+        usage = evidence.weigh_usage(self.windows, verdict, reply.context, now)
         history = reply.makeup if reply.compacted else verdict.history.plus(reply.makeup)
         if usage and verdict.chain_unknown and not reply.compacted:
             # Without this, the next full resend would look like growth and count twice.
             history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
-        self.threads.link(request.host, reply.id, Link(thread.id, history, self._unsure(verdict)))
+        self.threads.link(request.host, reply.id, Link(thread.id, history, verdict.uncertain))
+        if usage and reply.ran_out:
+            evidence.weigh_wall(
+                self.windows, verdict, usage.input, usage.output + reply.hidden, now
+            )
         if request.kind is Kind.SIDE:
-            return
+            return None
 
         now = thread.touch(now)
         compacted = request.kind is Kind.COMPACTION or reply.compacted
@@ -63,8 +76,9 @@ class Guard:
             self.threads.expect_summary(thread, request, reply.quote)
         if compacted:
             _shrink(thread, reply.makeup.plus(Makeup(verdict.history.instructions)), now)
-            return
+            return None
         anchor = Anchor(usage, history.total + verdict.preamble) if usage else None
+        truncated = evidence.find_truncation(verdict, anchor) if anchor else None
         thread.meter.settle(history, anchor, verdict.at)
         thread.progress.on_accepted(reply.calls)
         thread.last_reply = reply.id
@@ -76,12 +90,19 @@ class Guard:
             for unit, limit in thread.limits.items()
             if limit.stated and verdict.sizes.of(unit) <= limit.size
         }
+        if truncated:
+            # From here on the meter follows the history, and not what the server kept of it.
+            thread.meter.anchor = thread.plateau.anchor if thread.plateau else None
+        if cut_to := truncated and truncated.window:
+            thread.limits[Unit.TOKENS] = Limit(cut_to, stated=True, pending=False)
+            self.windows.on_plateau(Scope.of(request), thread.id, cut_to, now)
+        return truncated
 
     def on_refusal(
         self, verdict: Verdict, refusal: Refusal, now: float, possible: Set[Action]
     ) -> Verdict:
         request, thread, sizes = verdict.request, verdict.thread, verdict.sizes
-        refusal = self._learn_from(verdict, refusal, now)
+        refusal = evidence.weigh_refusal(self.windows, verdict, refusal, now)
         unit, size = refusal.unit, sizes.of(refusal.unit)
         limit = Limit(size - 1, again=verdict.newly_shortened)
         if refusal.room and refusal.room < size:
@@ -139,7 +160,7 @@ class Guard:
         size = estimate = history.total + preamble
         # Some clients compact with a digest of the history, about which the anchor says nothing.
         if not thread.meter.fell_to(whole):
-            size = thread.meter.size(estimate, judged_whole=request.judged_whole)
+            size = thread.meter.size(estimate, history.reasoning * request.judged_whole)
         window = self.windows.resolve(request, thread.id, now)
         limits = {
             unit: limit
@@ -163,6 +184,7 @@ class Guard:
             changes,
             limits,
             removed=whole - estimate,
+            chain_uncertain=chain_unknown or bool(parent and parent.uncertain),
             may_be_compaction=request.origin.may_be_compaction or lost_tools,
         )
 
@@ -175,35 +197,6 @@ class Guard:
         return (
             self.threads.named(request.host, id, now) if id else self.threads.traced(request, now)
         )
-
-    def _weigh(self, verdict: Verdict, usage: Usage | None, now: float) -> Usage | None:
-        """Learn from the usage as far as it can be believed, and return it if it may anchor."""
-        if usage and 2 * verdict.makeup.total >= usage.input:
-            self.windows.on_accepted(Scope.of(verdict.request), usage.input, now)
-        elif usage and verdict.window and usage.input > verdict.window.tokens:
-            return None
-        return usage
-
-    def _learn_from(self, verdict: Verdict, refusal: Refusal, now: float) -> Refusal:
-        """Learn from a refusal as far as it can be believed, and return what it really means."""
-        if refusal.unit is not Unit.TOKENS:
-            return refusal
-        sizes, scope, thread = verdict.sizes, Scope.of(verdict.request), verdict.thread.id
-        room = refusal.room or (verdict.window.tokens if verdict.window else None)
-        if sizes.mostly_images and not (room and 2 * sizes.estimate > room):
-            return Refusal(Unit.BYTES)  # Some gateways bill images as text.
-        if refusal.limit:
-            if 2 * (sizes.tokens + refusal.output) >= refusal.limit:
-                self.windows.on_stated_limit(scope, thread, refusal, now)
-        elif verdict.request.kind is not Kind.SIDE and not self._unsure(verdict):
-            self.windows.on_refused(scope, thread, sizes.tokens, verdict.window, now)
-        return refusal
-
-    def _unsure(self, verdict: Verdict) -> bool:
-        """Whether only the backend knows how large the request is."""
-        request, parent = verdict.request, self.threads.parent_of(verdict.request)
-        inherited = verdict.chain_unknown or bool(parent and parent.uncertain)
-        return inherited or Part.FILE in {item.part for item in (*request.preamble, *request.items)}
 
 
 def _sender(request: Request, thread: Thread) -> Sender:
@@ -236,7 +229,7 @@ def _follow(thread: Thread, request: Request, history: Makeup, estimate: int) ->
         still_sent = {item.key for item in request.items}
         thread.changes = {key: keep for key, keep in thread.changes.items() if key in still_sent}
     if request.model != thread.model:
-        thread.limits = {}  # What one model refused, another may take.
+        thread.limits, thread.plateau = {}, None  # What one model refused, another may take.
     thread.model, thread.generation = request.model, generation
     thread.meter.estimate = estimate
 
@@ -244,4 +237,4 @@ def _follow(thread: Thread, request: Request, history: Makeup, estimate: int) ->
 def _shrink(thread: Thread, history: Makeup, now: float) -> None:
     thread.meter.restart(history, now)
     thread.progress.on_shrink()
-    thread.limits, thread.last_reply = {}, ""
+    thread.limits, thread.last_reply, thread.plateau = {}, "", None

@@ -107,3 +107,12 @@ def typed_message(items: Sequence[Item]) -> int:
         if item.part is not Part.INSTRUCTIONS:
             tokens += item.tokens
     return tokens
+
+
+def without_old_reasoning(items: Sequence[Item]) -> Sequence[Item]:
+    """Without the reasoning that came before the last typed message."""
+    turn, mid_task = 0, False
+    for at, item in enumerate(items):
+        mid_task = item.part is Part.OUTPUT or (mid_task and item.part not in FROM_THE_MODEL)
+        turn = at if item.part is Part.USER and not mid_task else turn
+    return [item for at, item in enumerate(items) if at > turn or item.part is not Part.REASONING]

@@ -32,12 +32,13 @@ class Meter:
     measured: bool = False
     """The backend has reported this thread's usage at least once."""
 
-    def size(self, estimate: int, *, judged_whole: bool) -> int:
+    def size(self, estimate: int, reasoning: int) -> int:
+        """`reasoning` is what the request may be judged by, although usage has left it out."""
         if self.anchor is None:
             return estimate
         anchored = sum(self.anchor.usage) + estimate - self.anchor.estimate
         # The larger, not the sum: usage may or may not include earlier reasoning.
-        return max(anchored, estimate if judged_whole else 0)
+        return max(anchored, min(estimate, anchored + reasoning), 0)
 
     def fell_to(self, estimate: int) -> bool:
         return self.estimate - estimate > max(_SHRINK_TOKENS, _SHRINK_SHARE * self.estimate)

@@ -64,6 +64,8 @@ class Request(NamedTuple):
     """A full resend is judged by all it carries, even what usage so far has left out."""
     self_managed: bool = False
     """The server has been asked to keep the context within the window."""
+    pruned: bool = False
+    """The server has been asked to leave things out, so its usage may lag behind the history."""
     binds_reasoning: bool = False
     signed: bool = False
     """Any edit would void its signature."""
@@ -84,6 +86,10 @@ class Reply(NamedTuple):
     """Hosted tools ran, so `usage` adds up several passes and is not the context's size."""
     compacted: bool = False
     """The backend itself replaced the history with a summary."""
+    ran_out: bool = False
+    """It stopped for want of tokens."""
+    hidden: int = 0
+    """Output that `usage` leaves out, since it may not be sent back."""
     calls: int = 0
     """A hash of the arguments of its calls, or 0 if it made none."""
     quote: int = 0
@@ -115,6 +121,8 @@ class Refusal(NamedTuple):
     """The output asked for, if the limit counts that too."""
     after_output: bool = False
     """The reply ran into the limit, and the client is to keep what it got."""
+    configured: bool = False
+    """The limit is the server's own setting, which may have been changed since it took more."""
 
     @property
     def room(self) -> int | None:

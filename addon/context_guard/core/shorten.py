@@ -15,6 +15,7 @@ from context_guard.core.model import Unit
 # Every output is cut to one size before any is cut to the next, so the largest go first.
 _CUT_SIZES = 8000, 2000, 500
 _HARSH_CUT = 100
+_PAIRED = Part.CALL, Part.OUTPUT
 
 
 class Licence(Enum):
@@ -89,6 +90,8 @@ class _History:
             return
         tool_steps = [step for step in self._steps if any(i.part is Part.OUTPUT for i in step)]
         *older, newest = tool_steps or [[]]
+        # A change applies to every copy of an item, and would part a call's twin from its output.
+        older = [step for step in older if not self._has_twin(step)]
         images = [item for item in self._items if item.part is Part.IMAGE and not item.rigid]
         # What the model has not seen yet is the last thing to take from a turn.
         unseen = self._unseen() if unit is Unit.TOKENS and licence is Licence.TURN else set()
@@ -115,7 +118,10 @@ class _History:
             yield self._drop(_without_messages(step))
         # Without its newest step the model would repeat it, so that goes only if it settles things.
         last = _without_messages(newest) if licence is Licence.COMPACTION else []
-        if sum(self._gain(item, DROP) for item in last) >= self.still_to_go:
+        if (
+            not self._has_twin(last)
+            and sum(self._gain(item, DROP) for item in last) >= self.still_to_go
+        ):
             yield self._drop(last)
 
     def drop_reasoning_after_changes(self, settled: Changes) -> None:
@@ -155,6 +161,9 @@ class _History:
                 return sorted(texts, key=lambda item: item.tokens)[-1:]
             parts.add(Part.CALL)
         return [item for item in self._items if item.part in parts and not item.rigid]
+
+    def _has_twin(self, step: list[Item]) -> bool:
+        return any(self._copies[item.key] > 1 for item in step if item.part in _PAIRED)
 
     def _unseen(self) -> set[int]:
         keys: set[int] = set()

@@ -1,15 +1,16 @@
 """Looking a model up by name: in the user's overrides, and in the bundled table."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 _VENDOR = re.compile(r"^.*/|^(?:[a-z]+\.)+(?=[a-z])")
 _VARIANT = re.compile(
-    r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|v\d:\d|latest"
-    r"|none|minimal|low|medium|x?high|max|(?:ultra)?fast|flex)$"
+    r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|v\d:\d|v1|latest|default"
+    r"|none|minimal|low|medium|x?high|max|(?:ultra)?fast|flex)"
+    r"|:(?:free|nitro|floor|online|exacto|thinking|latest))$"
 )
 
 
@@ -31,16 +32,26 @@ class Profile:
 @dataclass(frozen=True)
 class Table:
     models: Mapping[str, Figures] = field(default_factory=dict)
+    """For a host that is not listed."""
     profiles: Mapping[str, Profile] = field(default_factory=dict)
+    hosts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    input_limits: Set[str] = frozenset()
+    """The models whose figure is known to be a limit on input, and not a total."""
 
-    def find(self, model: str, profile_name: str) -> Figures | None:
-        profile = self.profiles.get(profile_name) or Profile()
-        for name in _names(model):
-            if name in profile.models:
-                return profile.models[name]
-            if figures := self.models.get(name):
+    def find(self, model: str, profile_name: str, host: str = "") -> Figures | None:
+        profile, listed = self.profiles.get(profile_name) or Profile(), self.hosts.get(host, {})
+        known_as = names(model)
+        here = next((listed[name] for name in (model.lower(), *known_as) if name in listed), None)
+        for name in known_as:
+            if own := profile.models.get(name):
+                return Figures(*(min(figure, here or figure) for figure in own))
+            if figures := Figures(here, here) if here else self.models.get(name):
                 return figures._replace(window=min(figures.window, profile.cap or figures.window))
         return None
+
+    def input_limit(self, model: str) -> int | None:
+        name = next((name for name in names(model) if name in self.models), "")
+        return self.models[name].window if name in self.input_limits else None
 
 
 def override_for(model: str, overrides: Mapping[str, int]) -> int | None:
@@ -52,9 +63,9 @@ def override_for(model: str, overrides: Mapping[str, int]) -> int | None:
     return overrides[max(matching, key=len)] if matching else None
 
 
-def _names(model: str) -> list[str]:
-    """The model's name and then its family's: without vendor, date, effort or speed."""
-    names = [_VENDOR.sub("", model.lower())]
-    while (shorter := _VARIANT.sub("", names[-1])) != names[-1]:
-        names.append(shorter)
-    return [*names, names[-1].replace(".", "-")]
+def names(model: str) -> list[str]:
+    """The model's name and then its family's: without vendor, date, effort, speed or routing."""
+    found = [_VENDOR.sub("", model.lower())]
+    while (shorter := _VARIANT.sub("", found[-1])) != found[-1]:
+        found.append(shorter)
+    return [*found, found[-1].replace(".", "-")]

@@ -11,9 +11,10 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from context_guard.core.items import Changes, Makeup, Part
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Meter
-from context_guard.core.model import Request, Unit
+from context_guard.core.model import Kind, Request, Unit
 from context_guard.core.progress import Progress
 from context_guard.core.rules import Level
+from context_guard.core.truncation import Plateau
 
 IDLE_SECONDS = 6 * 3600
 MOST_THREADS = 2000
@@ -36,13 +37,20 @@ class Thread:
     last_reply: str = ""
     trace: int = 0
     """For a thread that no id names: a hash of its last request."""
+    trace_before: int = field(default=0, compare=False)
+    """Of the one before, negated. Only a compaction, which may lack the last step, seeks it."""
     quote: int = 0
     """For such a thread, a hash of a line of what may have been its summary."""
     limits: dict[Unit, Limit] = field(default_factory=dict)
     changes: Changes = field(default_factory=dict)
     """Repeated on every request, so that the backend goes on seeing the same prefix."""
+    plateau: Plateau | None = None
     meter: Meter = field(default_factory=Meter)
     progress: Progress = field(default_factory=Progress)
+
+    @property
+    def traces(self) -> tuple[int, ...]:
+        return self.trace, self.trace_before, self.quote
 
     def touch(self, now: float) -> float:
         """The time, as one that never steps back for this thread."""
@@ -81,16 +89,21 @@ class Threads:
         """The thread whose last request, or summary, this one holds. Failing that, a new one."""
         self._prune(now)
         traces = _traces(request)
-        thread = self._holding(reversed(traces[1:])) or self._holding(
-            traces[0] + quote for quote in request.origin.quotes()
+        compacts = request.kind is Kind.COMPACTION
+        thread = (
+            self._holding(reversed(traces[1:]))
+            or self._holding(-trace for trace in reversed(traces[1:]) if compacts)
+            or self._holding(traces[0] + quote for quote in request.origin.quotes())
         )
         if thread is None:
             thread = Thread(request.host, xxh3_64_hexdigest(f"{traces[-1]} {now}".encode()))
         self._untrace(thread)
         # The turn after a compaction that failed does not hold that compaction.
-        if not (thread.trace and request.origin.may_be_compaction):
-            thread.trace = traces[-1]
-        thread.quote = 0
+        aside = thread.trace and (compacts or request.origin.may_be_compaction)
+        if not aside and thread.trace != traces[-1]:
+            thread.trace, thread.trace_before = traces[-1], -thread.trace
+        if not request.origin.habits:  # A script may quote one summary in many threads.
+            thread.quote = 0
         self._keep(thread)
         return thread
 
@@ -124,12 +137,12 @@ class Threads:
         key = thread.host, thread.id
         self._threads[key] = thread
         self._threads.move_to_end(key)
-        self._traced.update((trace, thread) for trace in (thread.trace, thread.quote) if trace)
+        self._traced.update((trace, thread) for trace in thread.traces if trace)
         if len(self._threads) > MOST_THREADS:
             self._untrace(self._threads.popitem(last=False)[1])
 
     def _untrace(self, thread: Thread) -> None:
-        for trace in (thread.trace, thread.quote):
+        for trace in thread.traces:
             if self._traced.get(trace) is thread:
                 del self._traced[trace]
 
@@ -141,15 +154,20 @@ class Threads:
 
 
 def _seed(request: Request) -> int:
-    return xxh3_64_intdigest(f"{request.host} {request.origin.hint}".encode())
+    return xxh3_64_intdigest(
+        f"{request.host} {request.origin.client} {request.origin.hint}".encode()
+    )
 
 
 def _traces(request: Request) -> list[int]:
     """A hash of each prefix of the request, from the empty one on."""
-    instructions = sum(item.key for item in request.preamble if item.part is Part.INSTRUCTIONS)
+    # An agent may compact under other instructions. A script may keep its document in them.
+    ignored = (*_CLEARED, Part.INSTRUCTIONS) if request.origin.habits else _CLEARED
+    stated = (item for item in request.preamble if item.part is Part.INSTRUCTIONS)
+    start = _seed(request) + 1 + sum(item.key for item in stated if item.part not in ignored)
     keys = [
         item.key
         for item in request.items
-        if item.part not in _CLEARED or (item.part is Part.IMAGE and not item.call)
+        if item.part not in ignored or (item.part is Part.IMAGE and not item.call)
     ]
-    return [_seed(request), *accumulate(keys, initial=_seed(request) + instructions + 1)]
+    return [_seed(request), *accumulate(keys, initial=start)]

@@ -35,6 +35,7 @@ class Verdict(NamedTuple):
     removed: int = 0
     """The tokens that `changes` take out."""
     decision: Decision = Decision(Action.FORWARD, "a side request is never held back")
+    chain_uncertain: bool = False
     crossed_soft: bool = False
     may_be_compaction: bool = False
     asked_for: bool = False
@@ -53,6 +54,12 @@ class Verdict(NamedTuple):
     @property
     def level(self) -> Level:
         return self.rules.level(self.percent)
+
+    @property
+    def uncertain(self) -> bool:
+        """Only the backend knows how large the request is."""
+        items = *self.request.preamble, *self.request.items
+        return self.chain_uncertain or Part.FILE in {item.part for item in items}
 
     @property
     def sent(self) -> Sequence[Item]:
@@ -121,4 +128,7 @@ class Verdict(NamedTuple):
         watched = unit in self.limits or (kind is Kind.COMPACTION and unit is Unit.TOKENS)
         if not watched or kind is Kind.SIDE or self.comes_back_whole or not self.may_be_edited:
             return None
-        return next_goal(kind, unit, self.sizes, self.limits.get(unit), self.window)
+        limit = self.limits.get(unit)
+        if kind is Kind.TURN and limit and not self.can_shorten(unit, limit):
+            return None  # It would lose its output, and fit no better.
+        return next_goal(kind, unit, self.sizes, limit, self.window)

@@ -11,6 +11,7 @@ FACT_SECONDS = 7 * 24 * 3600
 SMALLEST_WINDOW = 256
 EVERYONE = ""
 """The account of a catalog that anyone may fetch, and of what was learned before accounts were."""
+ANY_MODEL = "*"
 _MOST_SCOPES = 5000
 _MOST_FACTS_PER_SCOPE = 100
 
@@ -49,6 +50,8 @@ class Basis(StrEnum):
     """A refusal named the limit."""
     TOTAL = "total"
     """A refusal named a limit that counts the output asked for too."""
+    PLATEAU = "plateau"
+    """The most that a server reported while it dropped the rest. Its ceiling is a round number."""
     INFERRED = "inferred"
     """A refusal named none, so the limit is at most that thread's request."""
     DISPUTED = "disputed"
@@ -72,8 +75,9 @@ Facts = dict[tuple[Scope, Slot], Fact | None]
 _CATALOG: Slot = Basis.CATALOG, ""
 _STATED: Slot = Basis.STATED, ""
 _TOTAL: Slot = Basis.TOTAL, ""
+_PLATEAU: Slot = Basis.PLATEAU, ""
 _ACCEPTED: Slot = Basis.ACCEPTED, ""
-_LIMITS = Basis.STATED, Basis.TOTAL, Basis.INFERRED, Basis.DISPUTED
+_LIMITS = Basis.STATED, Basis.TOTAL, Basis.PLATEAU, Basis.INFERRED, Basis.DISPUTED
 
 
 class Windows:
@@ -104,26 +108,35 @@ class Windows:
             scope = Scope(host, model, account=account)
             before = self._current(scope, now).get(_CATALOG)
             if not before or before.tokens != figures.window:
-                for outdated in (scope, scope._replace(account=EVERYONE)):
-                    for slot in list(self._facts.get(outdated, ())):
-                        if slot[0] in _LIMITS or (before and outdated == scope):
-                            self._set(outdated, slot, None)
+                self._forget(scope, accepted_too=bool(before) or model == ANY_MODEL)
             self._set(scope, _CATALOG, Fact(figures.window, now, figures.ceiling))
 
     def on_accepted(self, scope: Scope, tokens: int, now: float) -> None:
         facts = self._current(scope, now)
         for slot, fact in facts.items():
             if slot[0] in _LIMITS and fact.tokens < tokens:
-                self._set(scope, slot, None)
+                raised = fact._replace(tokens=tokens) if tokens <= fact.ceiling else None
+                self._set(scope, slot, raised)
         if _accepted(facts) < tokens:
             self._set(scope, _ACCEPTED, Fact(tokens, now))
 
     def on_stated_limit(self, scope: Scope, thread: str, refusal: Refusal, now: float) -> None:
         assert refusal.limit and refusal.room
-        if refusal.limit < _accepted(self._applying(scope, now)):
+        disputed = refusal.limit < _accepted(self._applying(scope, now))
+        if disputed and not refusal.configured:
             self._set(scope, (Basis.DISPUTED, thread), Fact(refusal.room, now))
+            return
+        if disputed:
+            self._set(scope, _ACCEPTED, None)
+        self._set(scope, _TOTAL if refusal.output else _STATED, Fact(refusal.limit, now))
+
+    def on_plateau(self, scope: Scope, thread: str, tokens: int, now: float) -> None:
+        fact = Fact(tokens, now, ceiling=1 << (tokens - 1).bit_length())
+        accepted = _accepted(self._applying(scope, now))
+        if accepted > fact.ceiling:
+            self._set(scope, (Basis.DISPUTED, thread), fact)
         else:
-            self._set(scope, _TOTAL if refusal.output else _STATED, Fact(refusal.limit, now))
+            self._set(scope, _PLATEAU, fact._replace(tokens=max(tokens, accepted)))
 
     def on_refused(
         self, scope: Scope, thread: str, size: int, known: Window | None, now: float
@@ -149,6 +162,16 @@ class Windows:
             if len(self._facts) > _MOST_SCOPES:
                 del self._facts[next(iter(self._facts))]
 
+    def _forget(self, listed: Scope, *, accepted_too: bool) -> None:
+        """A newer catalog beats older lessons."""
+        scopes = [listed, listed._replace(account=EVERYONE)]
+        if listed.model == ANY_MODEL:
+            scopes = [scope for scope in self._facts if scope.host == listed.host]
+        for scope in scopes:
+            for slot in list(self._facts.get(scope, ())):
+                if slot[0] in _LIMITS or (accepted_too and slot == _ACCEPTED):
+                    self._set(scope, slot, None)
+
     def _set(self, scope: Scope, slot: Slot, fact: Fact | None) -> None:
         self._news[scope, slot] = fact
         self.apply({(scope, slot): fact})
@@ -170,10 +193,14 @@ class Windows:
         } | own
 
     def _published(self, request: Request, now: float) -> Window | None:
-        scope = Scope(request.host, request.model, account=request.account)
-        if listed := self._applying(scope, now).get(_CATALOG):
+        scopes = (
+            Scope(request.host, m, account=request.account) for m in (ANY_MODEL, request.model)
+        )
+        if listed := next(
+            filter(None, (self._applying(s, now).get(_CATALOG) for s in scopes)), None
+        ):
             figures, source = Figures(listed.tokens, listed.ceiling), Source.CATALOG
-        elif estimated := self._table.find(request.model, request.profile):
+        elif estimated := self._table.find(request.model, request.profile, request.host):
             figures, source = estimated, Source.ESTIMATE
         else:
             return None
@@ -191,7 +218,7 @@ def _accepted(facts: dict[Slot, Fact]) -> int:
 
 
 def _learned(facts: dict[Slot, Fact], thread: str, max_output: int) -> int | None:
-    slots = _STATED, (Basis.INFERRED, thread), (Basis.DISPUTED, thread)
+    slots = _STATED, _PLATEAU, (Basis.INFERRED, thread), (Basis.DISPUTED, thread)
     limits = [facts[slot].tokens for slot in slots if slot in facts]
     if total := facts.get(_TOTAL):
         limits.append(total.tokens - max_output * leaves_room(total.tokens, max_output))

@@ -4,15 +4,13 @@ import base64
 import binascii
 import math
 import struct
+from typing import NamedTuple
 
 ATTACHMENT_TOKENS = 500
 """A file, audio or unknown binary. The next real usage corrects it."""
 
 UNKNOWN_IMAGE_TOKENS = 1844
 
-_PATCH = 32
-_TOKENS_PER_PATCH = 1.2
-_MOST_PATCHES = 2500
 _MOST_PATCHES_UNSCALED = 10_000
 # Base64 characters to decode: the short length finds most headers, the long one gets past EXIF.
 _HEADER_LENGTHS = (2048, 200_000)
@@ -22,6 +20,17 @@ _ENVELOPE_CHARACTERS = 1088
 _CHARACTERS_PER_TOKEN = 6.15
 _SIGNATURE_ENVELOPE = 280
 _SIGNATURE_CHARACTERS_PER_TOKEN = 5.5
+
+
+class Vision(NamedTuple):
+    """An image is cut into square patches, after being scaled down to the most that are allowed."""
+
+    patch: int = 32
+    tokens_per_patch: float = 1.2
+    most_patches: int = 2500
+
+
+_USUAL = Vision()
 
 
 def encrypted_tokens(blob: str) -> int:
@@ -34,7 +43,7 @@ def signature_tokens(signature: str) -> int:
     return max(0, round((len(signature) - _SIGNATURE_ENVELOPE) / _SIGNATURE_CHARACTERS_PER_TOKEN))
 
 
-def image_tokens(source: str, *, unscaled: bool = False) -> int:
+def image_tokens(source: str, vision: Vision = _USUAL, *, unscaled: bool = False) -> int:
     """`source` is a URL, a data URL or bare base64."""
     start = source.find(",", 0, 100) + 1
     for length in _HEADER_LENGTHS:
@@ -43,9 +52,9 @@ def image_tokens(source: str, *, unscaled: bool = False) -> int:
         except (binascii.Error, struct.error, ValueError):
             size = None
         if size and all(size):
-            patches = math.ceil(size[0] / _PATCH) * math.ceil(size[1] / _PATCH)
-            most = _MOST_PATCHES_UNSCALED if unscaled else _MOST_PATCHES
-            return math.ceil(_TOKENS_PER_PATCH * min(patches, most))
+            patches = math.ceil(size[0] / vision.patch) * math.ceil(size[1] / vision.patch)
+            most = _MOST_PATCHES_UNSCALED if unscaled else vision.most_patches
+            return math.ceil(vision.tokens_per_patch * min(patches, most))
     return UNKNOWN_IMAGE_TOKENS
 
 

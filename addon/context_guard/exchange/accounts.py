@@ -1,9 +1,9 @@
 """Whose windows a request teaches. Two accounts on one host can have different limits."""
 
 import re
-from collections.abc import Mapping
 
 from context_guard.apis import wire
+from context_guard.apis.base import Head
 
 _ACCOUNT_IDS = "chatgpt-account-id", "anthropic-workspace-id"
 _KEYS = "x-api-key", "api-key", "x-goog-api-key", "authorization"
@@ -12,12 +12,14 @@ _ROTATES = re.compile(r"(?:Bearer )?(?:eyJ|sk-ant-oat|ya29\.|tid=|AWS4-)", re.IG
 _SHARED = "-"
 
 
-def credential(headers: Mapping[str, str]) -> str | None:
-    return next(filter(None, map(headers.get, (*_ACCOUNT_IDS, *_KEYS))), None)
+def credential(head: Head) -> str | None:
+    return next(
+        filter(None, map(head.headers.get, (*_ACCOUNT_IDS, *_KEYS))), None
+    ) or head.parameter("key")
 
 
-def account_of(headers: Mapping[str, str], salt: bytes) -> str:
-    found = credential(headers)
+def account_of(head: Head, salt: bytes) -> str:
+    found = credential(head)
     if found is None or _ROTATES.match(found):
         return _SHARED
     return wire.digest(found.removeprefix("Bearer "), salt)

@@ -57,7 +57,7 @@ class Exchange:
         self._appender: Appender | None = None
         self._message_kept = typed_message(verdict.request.items) <= client.keeps_typed
         self.api, self.reader = body.api, body.api.reader(body.sizer)
-        self.streams = body.fields.get("stream") is True
+        self.streaming = body.api.requests.streaming(head, body.fields)
         self.verdict = verdict
         self.entry = entry_for(verdict, "pending")
         self.done = False
@@ -114,10 +114,10 @@ class Exchange:
         try:
             if status != 200:
                 return self._settle(read_status(status, body), reach)
-            reply = wire.parse_object(body)
+            reply = wire.parse(body)
             outcome = self.reader.whole(reply)
             answer = self._settle(outcome, reach)
-            if isinstance(outcome, Reply) and self._appender:
+            if isinstance(outcome, Reply) and self._appender and reach is Reach.STATUS:
                 amended = self._appender.whole(reply)
                 return Rendered(amended, ()) if amended else None
             return answer

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from context_guard.apis.wire import Unreadable
 from context_guard.clients import notices
+from context_guard.core.model import Request
 from context_guard.core.rules import Action
 from context_guard.core.shorten import losses
 from context_guard.core.verdict import Verdict
@@ -75,3 +76,12 @@ def unknown_window(model: str) -> str:
 def wrong_window(model: str, accepted: int, window: Window | None) -> str:
     now = f"now taken to be {window.tokens:,}" if window else "now unknown"
     return f"{model} accepted {accepted:,} tokens, more than its window, which is {now}."
+
+
+def truncated(request: Request, window: int | None) -> str:
+    room = f"about {window:,} tokens" if window else "its window"
+    return (
+        f"{request.host} silently drops what does not fit in {room}, so {request.model} has not "
+        "seen all of its conversation. Raise the server's limit: for Ollama, start it with "
+        "OLLAMA_CONTEXT_LENGTH=65536."
+    )

@@ -50,6 +50,8 @@ class Totals:
     interventions: Counter[str] = field(default_factory=Counter)
     shortened: int = 0
     """The most tokens taken out of a request that the backend then accepted."""
+    truncated: str = ""
+    """The warning, if a server has silently cut a request."""
 
     def count(self, entry: Entry) -> None:
         self.requests += 1
@@ -92,11 +94,13 @@ class Runtime:
                 self.guard.threads.adopt(thread)
 
     def account_of(self, head: Head) -> str:
-        return accounts.account_of(head.headers, self.salt)
+        return accounts.account_of(head, self.salt)
 
     def on_reply(self, verdict: Verdict, reply: Reply) -> None:
         request, believed, now = verdict.request, verdict.window, self.clock()
-        self.guard.on_reply(verdict, reply, now)
+        if truncated := self.guard.on_reply(verdict, reply, now):
+            self.totals.truncated = log.truncated(request, truncated.window)
+            self.warn_once(("truncated", request.host, request.model), self.totals.truncated)
         if request.kind is Kind.TURN:
             self.keeper.on_answered(verdict)
         if reply.context and believed and reply.context.input > believed.tokens:
@@ -111,7 +115,7 @@ class Runtime:
 
     def read_catalog(self, head: Head, body: bytes) -> None:
         self.catch_up()
-        account = self.account_of(head) if accounts.credential(head.headers) else EVERYONE
+        account = self.account_of(head) if accounts.credential(head) else EVERYONE
         models = read_catalog(wire.parse(body), bundled_table())
         self.guard.windows.on_catalog(head.host, account, models, self.clock())
         self._save([], [])

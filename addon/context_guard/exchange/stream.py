@@ -67,7 +67,7 @@ class EventRelay:
 
 def read_reply(exchange: Exchange, status: int, body: bytes) -> None:
     """Meter a whole reply that has already reached the client."""
-    if status == 200 and not body.lstrip().startswith(b"{"):
+    if status == 200 and not body.lstrip().startswith((b"{", b"[")):
         relay = EventRelay(exchange, Reach.NOTHING)
         relay.feed(body)
         relay.feed(b"")

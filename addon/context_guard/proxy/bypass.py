@@ -10,7 +10,9 @@ from mitmproxy.utils.human import parse_size
 from context_guard.apis.wire import MOST_BYTES
 from context_guard.clients import PROGRAMS
 
-_MAIN_HOSTS = [f"{host}:443" for program in PROGRAMS.values() for host in program.hosts]
+_MAIN_HOSTS = [
+    f"{host}:443" for program in PROGRAMS.values() for host in program.hosts if "*" not in host
+]
 
 
 def bypasses(options: Any) -> Iterator[str]:

@@ -29,7 +29,7 @@ def host_of(request: http.Request) -> str:
 def head_of(request: http.Request) -> Head:
     fields = request.headers.fields
     headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in fields}
-    return Head(host_of(request), path_of(request), headers)
+    return Head(host_of(request), path_of(request), headers, request.path.partition("?")[2])
 
 
 def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:

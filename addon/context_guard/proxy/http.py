@@ -5,7 +5,7 @@ from typing import Self
 from mitmproxy import http
 
 from context_guard.apis import wire
-from context_guard.apis.base import Api, Rendered
+from context_guard.apis.base import Api, Rendered, Streaming
 from context_guard.apis.errors import REFUSAL_STATUSES
 from context_guard.apis.wire import MOST_BYTES, Unreadable
 from context_guard.core.model import Kind
@@ -70,12 +70,13 @@ class Call:
             exchange.on_other_guards_answer()
             return
         headers.update(_advisory(exchange.verdict))
-        if exchange.streams and status == 200 and _is_open_stream(response):
+        streaming = exchange.streaming
+        if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(response):
             if headers.pop("content-length", None) and response.is_http11:
                 headers["transfer-encoding"] = "chunked"  # The relay may change the length.
             self._relay = EventRelay(exchange)
             response.stream = self._relay.feed
-        elif status in REFUSAL_STATUSES or (exchange.amends_reply and not exchange.streams):
+        elif status in REFUSAL_STATUSES or (exchange.amends_reply and streaming is Streaming.NONE):
             response.stream = False  # Only a reply that has not begun to leave can be replaced.
         else:
             self._copy = Copy()
@@ -117,11 +118,13 @@ class Call:
 
     def _response(self, answer: Rendered) -> http.Response:
         exchange = self._exchange
-        if exchange.streams and answer.status == 200:
+        if exchange.streaming is Streaming.EVENTS and answer.status == 200:
             events = [*answer.opening, *answer.events]
             body, content_type = exchange.api.writer.stream(events, last=True), "text/event-stream"
         else:
-            body, content_type = wire.dump(answer.body), "application/json"
+            in_array = exchange.streaming is Streaming.ARRAY
+            body = wire.dump([answer.body] if in_array else answer.body)
+            content_type = "application/json"
         headers = {"content-type": content_type, **_advisory(exchange.verdict)}
         return http.Response.make(answer.status, body, headers)
 

@@ -1,9 +1,10 @@
-"""Loading the bundled window table."""
+"""Loading the bundled window table: the generated one, under a short list of our own."""
 
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import msgspec
 import yaml
 
 from context_guard.core.table import Figures, Profile, Table
@@ -15,12 +16,18 @@ def table_document() -> Any:
 
 @cache
 def bundled_table() -> Table:
-    document = table_document()
+    own = table_document()
+    generated = msgspec.json.decode(files(__package__).joinpath("models-dev.json").read_bytes())
     profiles = {
         name: Profile(_figures(profile["models"]), profile.get("cap"))
-        for name, profile in document["profiles"].items()
+        for name, profile in own["profiles"].items()
     }
-    return Table(_figures(document["models"]), profiles)
+    return Table(
+        _figures(generated["models"] | own["models"]),
+        profiles,
+        generated["hosts"],
+        {*generated["input_limits"], *own["models"]},
+    )
 
 
 def _figures(models: dict[str, int | list[int]]) -> dict[str, Figures]:

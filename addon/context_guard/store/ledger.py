@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
     request, window, meter = verdict.request, verdict.window, verdict.thread.meter
     settled = meter.history.total + verdict.preamble
-    after = meter.size(settled, judged_whole=request.judged_whole)
+    after = meter.size(settled, meter.history.reasoning * request.judged_whole)
     return Entry(
         verdict.at,
         request.host,

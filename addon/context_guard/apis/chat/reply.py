@@ -11,10 +11,14 @@ from context_guard.apis.wire import Json
 from context_guard.core.items import Makeup
 from context_guard.core.model import Failure, Outcome, Refusal, Reply, Usage
 
+_SLACK = 100
+_ENDING = 4000
+"""The bytes at the end of a stream in which its finish reason is found."""
+
 
 class ChatReader(base.Reader):
     # With `include_usage` every chunk says `"usage":null`, so look for a key inside it instead.
-    notable = re.compile(rb'"(?:prompt_tokens|error|%b)"' % WINDOW_EXCEEDED.encode())
+    notable = re.compile(rb'"(?:prompt_tokens|timings|error|%b)"' % WINDOW_EXCEEDED.encode())
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
@@ -26,6 +30,10 @@ class ChatReader(base.Reader):
         self.id, choices = str(event.get("id")), wire.array(event, "choices")
         holders = event, event.get("x_groq") or {}, *choices
         self._usage = next(filter(None, (h.get("usage") for h in holders)), self._usage)
+        if timings := event.get("timings"):  # llama-server's, also where no usage was asked for.
+            prompt = wire.count(timings, "cache_n") + wire.count(timings, "prompt_n")
+            timed = {"prompt_tokens": prompt, "completion_tokens": timings.get("predicted_n")}
+            self._usage = event.get("usage") or timed
         reasons = [choice.get("finish_reason") for choice in choices]
         if WINDOW_EXCEEDED in reasons:
             return self._streamed(WINDOW_EXCEEDED)
@@ -49,13 +57,17 @@ class ChatReader(base.Reader):
         # Reasoning is left out of both figures. If the client sends it back, it counts as growth.
         makeup = Makeup.of(items_of(message, self.sizer))
         hidden = wire.count(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
-        output = max(0, wire.count(usage, "completion_tokens") - (hidden or makeup.reasoning))
+        written = wire.count(usage, "completion_tokens")
+        unexplained = makeup.reasoning or written > 2 * makeup.total + _SLACK
+        output = makeup.messages if unexplained and not hidden else max(0, written - hidden)
         return Reply(
             Usage(wire.count(usage, "prompt_tokens"), output),
             makeup._replace(reasoning=0),
             several_passes=bool(
                 message.get("executed_tools") or usage.get("server_tool_use_details")
             ),
+            ran_out=choice.get("finish_reason") == "length",
+            hidden=written - output,
             calls=hash_of_calls("".join(str(function.get("arguments")) for function in functions)),
             quote=longest_quote("\n".join(texts(message.get("content")))),
         )
@@ -71,5 +83,6 @@ class ChatReader(base.Reader):
             "tool_calls": [{"function": {"arguments": arguments}}] if arguments else [],
             "executed_tools": b'"executed_tools"' in transcript,
         }
-        choice = {"message": message, "finish_reason": finish_reason}
+        ran_out = streamed_text(transcript[-_ENDING:], "finish_reason").endswith("length")
+        choice = {"message": message, "finish_reason": finish_reason or "length" * ran_out}
         return self.whole({"id": self.id, "usage": self._usage, "choices": [choice]})

@@ -23,7 +23,7 @@ _SILENT = [Item(0, Part.ASSISTANT, 0, 0)]
 
 
 class ChatRequests(base.Requests):
-    history = "messages"
+    history = ("messages",)
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)

@@ -12,6 +12,7 @@ from context_guard.core.items import Makeup, Part
 from context_guard.core.model import Failure, Outcome, Refusal, Reply, Usage
 
 _INPUT_KEYS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
+_OWN_PASSES = "message", "fallback_message"
 _FILLED = {"text": ["text"], "thinking": ["thinking", "signature"], "compaction": ["content"]}
 
 
@@ -32,7 +33,7 @@ class MessagesReader(base.Reader):
         elif kind == "content_block_start":
             self._blocks.append(event["content_block"])
         elif kind == "message_delta":
-            self._usage |= {key: n for key, n in (event.get("usage") or {}).items() if n}
+            self._update({key: n for key, n in (event.get("usage") or {}).items() if n})
             self._message |= event.get("delta") or {}
             if self._message.get("stop_reason") == WINDOW_EXCEEDED:
                 return self._streamed()
@@ -49,7 +50,7 @@ class MessagesReader(base.Reader):
             return Failure()
         blocks, reported = wire.array(body, "content"), body.get("usage") or {}
         # The top level adds up every pass; the last one is what the context holds.
-        passes = [p for p in wire.array(reported, "iterations") if p.get("type") == "message"]
+        passes = [p for p in wire.array(reported, "iterations") if p.get("type") in _OWN_PASSES]
         last = passes[-1] if passes else reported
         usage = Usage(
             sum(wire.count(last, key) for key in _INPUT_KEYS), wire.count(last, "output_tokens")
@@ -66,9 +67,17 @@ class MessagesReader(base.Reader):
             Makeup.of(items),
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted=any(item.part is Part.SUMMARY for item in items),
+            ran_out=body.get("stop_reason") == "max_tokens",
             calls=hash_of_calls(arguments or (wire.dump(inputs).decode() if inputs else "")),
             quote=longest_quote("\n".join(texts(blocks))),
         )
+
+    def _update(self, usage: Json) -> None:
+        late = sum(wire.count(usage, key) for key in _INPUT_KEYS[1:] if not self._usage.get(key))
+        if late and "input_tokens" not in usage:
+            # Some servers give the whole input at the start, and its cached share only at the end.
+            usage["input_tokens"] = max(0, wire.count(self._usage, "input_tokens") - late)
+        self._usage |= usage
 
     def _streamed(self) -> Outcome:
         """The blocks all began empty, and what streamed into them is in the transcript."""

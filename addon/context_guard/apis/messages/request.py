@@ -14,7 +14,7 @@ from context_guard.apis.sizer import (
     texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, Changes, Item, Part
+from context_guard.core.items import DROP, Changes, Item, Part, without_old_reasoning
 from context_guard.core.model import Kind, Request
 from context_guard.estimate.media import signature_tokens
 from context_guard.estimate.text import text_tokens
@@ -23,7 +23,7 @@ _ROLES = {"user": Part.USER, "assistant": Part.ASSISTANT, "system": Part.INSTRUC
 
 
 class MessagesRequests(base.Requests):
-    history = "messages"
+    history = ("messages",)
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -31,12 +31,18 @@ class MessagesRequests(base.Requests):
     def complete(self, request: Request, head: Head, fields: Json, sizer: Sizer) -> Request:
         if "messages" not in fields:
             raise Unreadable("it has no messages")
+        if head.model and "/anthropic/" not in head.path:
+            raise Unreadable("it is for another publisher's model on Vertex")
         items = request.items
         # The server ignores everything before its own summary.
         start = max((at for at, item in enumerate(items) if item.part is Part.SUMMARY), default=0)
         edits = wire.array(fields.get("context_management") or {}, "edits")
+        clears = [edit for edit in edits if edit.get("keep") != "all"]
+        if sizer.family.forgets_reasoning and len(clears) == len(edits):
+            items = without_old_reasoning(items)
         return request._replace(
             items=items[start:] if start else items,
+            pruned=bool(clears),
             preamble=sizer.preamble(fields.get("system"), wire.array(fields, "tools")),
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,
             max_output=wire.output_limit(fields, "max_tokens"),
@@ -55,11 +61,9 @@ class MessagesRequests(base.Requests):
                     block["content"] = cuts.changed_content(block["content"], own, changes, "text")
             elif keep and item.part is Part.CALL:
                 arguments = wire.dump(block["input"]).decode()
-                block["input"] = {
-                    "shortened": cuts.without_middle(arguments, keep / item.tokens, item.tokens)
-                }
+                block["input"] = {"shortened": cuts.shorter(arguments, item, keep)}
             elif keep:
-                block["text"] = cuts.without_middle(block["text"], keep / item.tokens, item.tokens)
+                block["text"] = cuts.shorter(block["text"], item, keep)
             if keep != DROP:
                 blocks.append(block)
             elif item.part is Part.IMAGE:

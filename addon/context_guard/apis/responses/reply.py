@@ -67,7 +67,14 @@ class ResponsesReader(base.Reader):
             several_passes=any(
                 i.part is Part.HOSTED or (i.part is Part.IMAGE and i.rigid) for i in items
             ),
+            ran_out=body.get("status") == "incomplete" or _at_llamas_wall(usage),
             compacted=bool(summary),
             calls=hash_of_calls("".join(arguments)),
             quote=summary or longest_quote(message_text(output)),
         )
+
+
+def _at_llamas_wall(usage: Json) -> bool:
+    """llama-server calls such a reply completed. It alone gives no details of the output."""
+    total = wire.count(usage, "total_tokens")
+    return "output_tokens_details" not in usage and total.bit_count() == 1

@@ -23,7 +23,7 @@ _TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0)
 
 
 class ResponsesRequests(base.Requests):
-    history = "input"
+    history = ("input",)
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -44,6 +44,7 @@ class ResponsesRequests(base.Requests):
             parent=wire.identifier(parent) if parent else None,
             judged_whole=not managed,
             self_managed=managed,
+            pruned=managed,
         )
 
     def changed(

@@ -1,0 +1,43 @@
+"""GitHub's Copilot CLI."""
+
+import re
+from typing import ClassVar
+
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Program, Words
+from context_guard.core.model import Habits, Kind, Request
+from context_guard.core.rules import Action
+
+_OWN_PROMPT = "You are the GitHub Copilot CLI"
+_SUMMARY_PROMPT = "Please create a detailed summary of the conversation so far. The history is"
+_CLOCK = re.compile(r"\A<current_datetime>.*?</current_datetime>")
+
+
+class CopilotCli(Client):
+    name = "copilot-cli"
+    program = Program("copilot", "1.0.102", ("api.githubcopilot.com", "*.githubcopilot.com"))
+    answers: ClassVar = {
+        Action.PAUSE: base.say_notice,
+        Action.COMPACT: base.too_long,
+        Action.REWORD: base.too_long,
+        Action.OVERFLOW: base.stop_with_notice,
+    }
+    need_a_status = frozenset({Action.COMPACT, Action.REWORD})
+    words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
+    own_texts = "<system_", "<summary>", "Some of the conversation history", _SUMMARY_PROMPT
+
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
+        # Its headers, such as `x-initiator`, are those of every program that talks to Copilot.
+        if not body.system.startswith(_OWN_PROMPT):
+            return None
+        claimed = self.unnamed(body, request, Habits(recovers_alone=True))
+        compacts = head.headers.get("x-interaction-type") == "conversation-compaction"
+        return claimed._replace(kind=Kind.COMPACTION) if compacts else claimed
+
+    def asks_for_summary(self, body: Body) -> bool:
+        return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)
+
+    def typed(self, text: str) -> str:
+        return super().typed(_CLOCK.sub("", text))

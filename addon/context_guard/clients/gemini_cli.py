@@ -1,0 +1,30 @@
+"""Google's Gemini CLI. It has no safe cue: an overflow error is fatal, and high usage may be."""
+
+from typing import ClassVar
+
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Program, Words
+from context_guard.core.model import Habits, Request
+from context_guard.core.rules import Action
+
+_SUMMARY_PROMPT = "You are a specialized system component responsible for distilling chat history"
+
+
+class GeminiCli(Client):
+    name = "gemini-cli"
+    program = Program(
+        "gemini", "0.72.0", ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com")
+    )
+    answers: ClassVar = {Action.PAUSE: base.say_notice, Action.OVERFLOW: base.stop_with_notice}
+    words = Words(compact="/compress", own_limit="model.compressionThreshold")
+    own_texts = "<session_context>", "Generate a new <state_snapshot>", "System: Please continue"
+
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
+        if not head.headers.get("user-agent", "").startswith("GeminiCLI"):
+            return None
+        return self.unnamed(body, request, Habits())
+
+    def asks_for_summary(self, body: Body) -> bool:
+        return body.system.lstrip().startswith(_SUMMARY_PROMPT)

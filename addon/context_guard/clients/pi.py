@@ -1,0 +1,40 @@
+"""The pi coding agent. It has no safe cue: after an overflow error, `pi -p` compacts only once."""
+
+from typing import ClassVar
+
+from context_guard.apis import wire
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Program, Words
+from context_guard.core.model import Habits, Request
+from context_guard.core.rules import Action
+
+_OWN_PROMPT = "You are an expert coding assistant operating inside pi,"
+_SUMMARY_PROMPT = "You are a context summarization assistant."
+
+
+class Pi(Client):
+    name = "pi"
+    program = Program("pi", "0.73.1", ())
+    answers: ClassVar = {
+        Action.PAUSE: base.say_notice,
+        Action.REWORD: base.too_long,
+        Action.OVERFLOW: base.stop_with_notice,
+    }
+    words = Words(clear="/new", own_limit="contextWindow in models.json")
+    own_texts = "The conversation history before this point was compacted", "<conversation>"
+
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
+        if not body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT)):
+            return None
+        claimed = self.unnamed(body, request, Habits(recovers_alone=True))
+        session = head.headers.get("session_id")
+        thread = wire.identifier(session) if session else ""
+        return claimed._replace(origin=claimed.origin._replace(thread=thread))
+
+    def asks_for_summary(self, body: Body) -> bool:
+        return body.system.startswith(_SUMMARY_PROMPT)
+
+    def history_in(self, text: str) -> str:
+        return text.rpartition("</conversation>")[0]

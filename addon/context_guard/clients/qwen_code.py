@@ -1,0 +1,43 @@
+"""Qwen Code."""
+
+from typing import ClassVar
+
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.clients import base
+from context_guard.clients.base import Client, Program, Words
+from context_guard.core.model import Habits, Kind, Request
+from context_guard.core.rules import Action
+
+_OWN_PROMPT = "You are Qwen Code"
+_SUMMARY_PROMPT = "You are the component that summarizes a conversation"
+_MEMORY_PROMPT = "You are now acting as the managed memory"
+
+
+class QwenCode(Client):
+    name = "qwen-code"
+    program = Program("qwen", "0.24.4", ("portal.qwen.ai",))
+    answers: ClassVar = {
+        Action.PAUSE: base.say_notice,
+        Action.COMPACT: base.too_long,
+        Action.REWORD: base.too_long,
+        Action.OVERFLOW: base.stop_with_notice,
+    }
+    need_a_status = frozenset({Action.COMPACT, Action.REWORD})
+    words = Words(compact="/compress", own_limit="contextWindowSize")
+    own_texts = "<system-reminder>", "<state_snapshot>", _SUMMARY_PROMPT
+
+    def claim(self, head: Head, body: Body, request: Request) -> Request | None:
+        # On Messages it has Claude Code's user agent, and only its prompts tell.
+        by_prompt = body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT, _MEMORY_PROMPT))
+        if not (by_prompt or head.headers.get("user-agent", "").startswith("QwenCode/")):
+            return None
+        claimed = self.unnamed(body, request, Habits(recovers_alone=True))
+        return (
+            claimed._replace(kind=Kind.SIDE) if body.system.startswith(_MEMORY_PROMPT) else claimed
+        )
+
+    def asks_for_summary(self, body: Body) -> bool:
+        return any(
+            text.startswith(_SUMMARY_PROMPT) for text in (body.system, *body.last_user_texts)
+        )
