@@ -41,6 +41,13 @@ def main() -> None:
         show("the agent compacts", agent.compact())
         print(f"{'':26} (cut to {backend.calls[-1].tokens:,} tokens on the way, so that it fits)")
         show("the agent carries on", agent.send())
+
+        print("\nA gateway allows two images. It refuses the next step, which brings five.")
+        backend.most_images = 2
+        screenshots = [{"type": "input_image", "image_url": f"{n}.png"} for n in range(5)]
+        rescued = agent.send(tool_step(screenshots, "call_2"))
+        show("a 307 has it sent again", rescued)
+        print(f"{'':26} (rescued: {int(rescued.headers['x-ctxguard-shortened']):,} tokens removed)")
         print(f"\nThe backend saw {len(backend.calls)} requests and rejected {backend.rejections}.")
 
 

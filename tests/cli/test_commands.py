@@ -191,5 +191,6 @@ def test_the_demo_climbs_through_every_stage():
         "hard compact",
         "hard forwarded",
         "ok forwarded",
+        "ok forwarded",
     ]
-    assert "rejected 0" in output
+    assert "rescued" in output and "rejected 1" in output
