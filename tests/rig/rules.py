@@ -39,7 +39,7 @@ class Driver:
         who = {name: fields.pop(name) for name in Origin._fields if name in fields}
         items = fields.pop("items", None) or [
             *([item("call", 0, "c", 1), item("output", output, "c", 2)] if output else []),
-            *([item("file", 0)] if fields.pop("uncertain", False) else []),
+            *([item("file", 1)] if fields.pop("uncertain", False) else []),
             item("assistant", tokens - typed - output),
             *([item("user", typed)] if typed else []),
         ]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from msgspec import Raw, defstruct
@@ -21,7 +21,7 @@ from context_guard.apis.base import Api, Elements, Head
 from context_guard.apis.replies import quotes
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import FROM_THE_MODEL, Changes, Item, Part
+from context_guard.core.items import FROM_THE_MODEL, Changes, Item, Items, Part, totals
 from context_guard.core.model import Request
 from context_guard.estimate.families import Family, family_of
 
@@ -30,7 +30,7 @@ OPENING_MESSAGES = 4
 """Those among which a client puts its summary."""
 
 _BLOCK_BYTES = 8 * 1024
-_REMEMBERED_ITEMS = 100_000
+_REMEMBERED_ITEMS = 50_000
 _MOST_FALSE_STARTS = 4
 _LONGEST_SUMMARY = 60_000
 _SEPARATOR = re.compile(rb"\s*,?\s*")
@@ -45,6 +45,7 @@ class Body:
     """All of it but the history."""
     elements: Elements
     """For each element of the history, its items."""
+    items: Sequence[Item]
     start: int = 0
     lengths: Sequence[int] = ()
     """Of each element with its separator. Empty if the history is not a list."""
@@ -53,7 +54,7 @@ class Body:
         common = Request(
             head.host,
             self.api.requests.model(head, self.fields),
-            list(chain.from_iterable(self.elements)),
+            self.items,
             kind=self.api.kind_at(head.path),
             bytes=len(self.data),
             binds_reasoning=self.sizer.family.binds_reasoning,
@@ -126,6 +127,8 @@ class _Block(NamedTuple):
     sizer: Sizer
     api: Api
     elements: Elements
+    items: list[Item]
+    sums: Sequence[int]
 
 
 @dataclass
@@ -133,6 +136,7 @@ class Bodies:
     """Reads bodies, and remembers the blocks that it has read."""
 
     _blocks: dict[int, _Block] = field(default_factory=dict)
+    _older: dict[int, _Block] = field(default_factory=dict)
     _sizers: dict[Family, Sizer] = field(default_factory=dict)
     _items: int = 0
 
@@ -145,8 +149,8 @@ class Bodies:
         sizer, text = self._sizer(api, head, fields), api.requests.holder(fields).get(key)
         if text is not None and not isinstance(text, str):
             raise Unreadable(f"its {key} is not a list")
-        message = {"role": "user", "content": text}
-        return Body(api, sizer, data, fields, [api.requests.items(message, sizer)] if text else [])
+        items = api.requests.items({"role": "user", "content": text}, sizer) if text else []
+        return Body(api, sizer, data, fields, [items] if items else [], items)
 
     def _read_from(self, start: int, api: Api, head: Head, data: bytes) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
@@ -174,19 +178,17 @@ class Bodies:
             return None
 
         sizer = self._sizer(api, head, fields)
-        elements: list[Sequence[Item]] = []
-        at = start
-        for block in known:
-            if block.sizer is not sizer or block.api is not api:
-                break
-            elements += block.elements
-            at += block.length
-        elements += self._size(api, sizer, view, at, lengths[len(elements) :])
-        return Body(api, sizer, data, fields, elements, start, lengths)
+        blocks = list(takewhile(lambda block: block.sizer is sizer and block.api is api, known))
+        at, count = start + sum(b.length for b in blocks), sum(len(b.lengths) for b in blocks)
+        blocks += self._size(api, sizer, view, at, lengths[count:])
+        elements = list(chain.from_iterable(block.elements for block in blocks))
+        sums = [*map(sum, zip(totals(()), *(block.sums for block in blocks), strict=True))]
+        items = Items(chain.from_iterable(block.items for block in blocks), sums)
+        return Body(api, sizer, data, fields, elements, items, start, lengths)
 
     def _size(
         self, api: Api, sizer: Sizer, view: memoryview, at: int, lengths: list[int]
-    ) -> Iterator[Sequence[Item]]:
+    ) -> Iterator[_Block]:
         first, length = 0, 0
         for count, size in enumerate(lengths, 1):
             length += size
@@ -198,16 +200,18 @@ class Bodies:
                 piece = view[at : at + length]
                 parsed = wire.parse(b"[%b]" % bytes(piece).rstrip(b", \t\r\n"))
                 elements = [api.requests.items(element, sizer) for element in parsed]
-                block = _Block(
-                    length, xxh3_64_intdigest(piece), lengths[first:count], sizer, api, elements
-                )
+                items = list(chain.from_iterable(elements))
+                whole, own = xxh3_64_intdigest(piece), lengths[first:count]
+                block = _Block(length, whole, own, sizer, api, elements, items, totals(items))
                 if not last:  # A block ends with a comma, and so never matches a longer element.
                     self._remember(xxh3_64_intdigest(piece[:_BLOCK_BYTES]), block)
-            yield from block.elements
+            yield block
             first, at, length = count, at + length, 0
 
     def _block_at(self, view: memoryview, at: int) -> _Block | None:
-        block = self._blocks.get(xxh3_64_intdigest(view[at : at + _BLOCK_BYTES]))
+        key = xxh3_64_intdigest(view[at : at + _BLOCK_BYTES])
+        if (block := self._blocks.get(key)) is None and (block := self._older.get(key)):
+            self._remember(key, block)
         return (
             block
             if block and block.hash == xxh3_64_intdigest(view[at : at + block.length])
@@ -215,9 +219,10 @@ class Bodies:
         )
 
     def _remember(self, key: int, block: _Block) -> None:
-        self._items += sum(map(len, block.elements)) + 1
+        """In two generations, so that what is in use is never forgotten."""
+        self._items += len(block.items) + 1
         if self._items > _REMEMBERED_ITEMS:
-            self._blocks, self._items = {}, 0
+            self._older, self._blocks, self._items = self._blocks, {}, 0
         self._blocks[key] = block
 
     def _sizer(self, api: Api, head: Head, fields: Json) -> Sizer:

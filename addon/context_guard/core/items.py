@@ -61,9 +61,7 @@ class Makeup(NamedTuple):
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> "Makeup":
-        sums = [0] * len(Part)
-        for item in items:
-            sums[item.part] += item.tokens
+        sums = totals(items)
         return cls(
             sum(sums[: Part.USER]),
             sum(sums[Part.USER : Part.OUTPUT]),
@@ -81,6 +79,24 @@ class Makeup(NamedTuple):
 
 
 MAKEUP_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
+
+
+class Items(list[Item]):
+    """A list that knows its totals, so that a long history is not walked for each request."""
+
+    def __init__(self, items: Iterable[Item], sums: Sequence[int]) -> None:
+        super().__init__(items)
+        self.sums = sums
+
+
+def totals(items: Iterable[Item]) -> Sequence[int]:
+    """The tokens in each `Part`."""
+    if isinstance(items, Items):
+        return items.sums
+    sums = [0] * len(Part)
+    for item in items:
+        sums[item.part] += item.tokens
+    return sums
 
 
 def changed(items: Sequence[Item], changes: Changes) -> Sequence[Item]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from context_guard.core.case import Sender
-from context_guard.core.items import Changes, Item, Makeup, Part, changed
+from context_guard.core.items import Changes, Item, Makeup, Part, changed, totals
 from context_guard.core.limits import Limit, Sizes, licence, next_goal
 from context_guard.core.model import Kind, Refusal, Request, Unit
 from context_guard.core.rules import Action, Decision, Level, Mode, Rules
@@ -58,8 +58,8 @@ class Verdict(NamedTuple):
     @property
     def uncertain(self) -> bool:
         """Only the backend knows how large the request is."""
-        items = *self.request.preamble, *self.request.items
-        return self.chain_uncertain or Part.FILE in {item.part for item in items}
+        files = totals(self.request.preamble)[Part.FILE] + totals(self.request.items)[Part.FILE]
+        return self.chain_uncertain or files > 0
 
     @property
     def sent(self) -> Sequence[Item]:
@@ -129,6 +129,7 @@ class Verdict(NamedTuple):
         if not watched or kind is Kind.SIDE or self.comes_back_whole or not self.may_be_edited:
             return None
         limit = self.limits.get(unit)
-        if kind is Kind.TURN and limit and not self.can_shorten(unit, limit):
+        goal = next_goal(kind, unit, self.sizes, limit, self.window)
+        if goal and kind is Kind.TURN and limit and not self.can_shorten(unit, limit):
             return None  # It would lose its output, and fit no better.
-        return next_goal(kind, unit, self.sizes, limit, self.window)
+        return goal

@@ -41,12 +41,11 @@ _PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
 _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
 _RUN_BYTES_PER_TOKEN = 12
 _MOST_BYTES_PER_TOKEN = 128
-_SPACES = bytes(byte == ord(" ") for byte in range(256))
 
 # A long text is judged by evenly spread pieces, which make up an eighth of it.
 _PIECE = 96
 _SAMPLED_SHARE = 8
-_FEWEST_PIECES, _MOST_PIECES = 6, 128
+_FEWEST_PIECES, _MOST_PIECES = 4, 128
 
 
 def text_tokens(text: str) -> int:
@@ -61,7 +60,7 @@ def text_tokens(text: str) -> int:
 
 def features(data: bytes) -> tuple[bytes, bytes, float]:
     """The bytes to weigh, the class pairs to weigh, and the tokens in the runs left out of both."""
-    kept = _RUN.sub(rb"\1", data) if _has_run(data) else data
+    kept = _RUN.sub(rb"\1", data) if _may_have_run(data) else data
     classes = int.from_bytes(kept.translate(_CLASS_OF))
     pairs = (classes >> 4 | classes).to_bytes(len(kept))[1:]
     return kept, pairs, (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
@@ -75,11 +74,11 @@ def _sum(data: bytes) -> int:
     return total
 
 
-def _has_run(data: bytes) -> bool:
+def _may_have_run(data: bytes) -> bool:
     """Several times faster than the pattern: a repeated byte XORs to zero with its neighbour."""
-    number = int.from_bytes(data)
-    changes = number ^ number >> 8 | int.from_bytes(data.translate(_SPACES))
-    return bytes(7) in changes.to_bytes(len(data))
+    solid = data.translate(None, b" ")
+    number = int.from_bytes(solid)
+    return b"\0\0\0\0\0\0\0" in (number ^ number >> 8).to_bytes(len(solid))
 
 
 def _sample(text: str) -> str:

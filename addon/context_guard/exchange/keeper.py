@@ -6,7 +6,7 @@ from collections.abc import Callable
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client
 from context_guard.clients.record import Record, end_of_history, record_of
-from context_guard.core.items import Part
+from context_guard.core.items import Part, totals, typed_message
 from context_guard.core.verdict import Verdict
 
 _SHARE_OF_WINDOW = 0.03
@@ -23,9 +23,11 @@ class Keeper:
 
     def on_turn(self, client: Client, body: Body, verdict: Verdict) -> Record:
         key, budget = _key(verdict), _budget(body, verdict)
-        typed = hash((budget, *[i.key for i in verdict.request.items if i.part is Part.USER]))
+        items = verdict.request.items
+        typed = hash((budget, totals(items)[Part.USER]))
         known = self._records.pop(key, None)
-        record = known[1] if known and known[0] == typed else record_of(client, body, budget)
+        unchanged = known and known[0] == typed and not typed_message(items)
+        record = known[1] if known and unchanged else record_of(client, body, budget)
         self._records[key] = typed, record
         if len(self._records) > _MOST_THREADS:
             self._records.popitem(last=False)

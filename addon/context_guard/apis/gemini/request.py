@@ -19,6 +19,7 @@ from context_guard.apis.sizer import (
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import DROP, Changes, Item, Part
 from context_guard.core.model import Request
+from context_guard.estimate.media import ATTACHMENT_TOKENS
 from context_guard.estimate.text import text_tokens
 
 
@@ -36,7 +37,7 @@ class GeminiRequests(base.Requests):
         tools = [tool for group in groups for tool in get(group, "functionDeclarations") or [group]]
         preamble = sizer.preamble("\n".join(self.instructions(fields)), tools)
         if cached := get(inner, "cachedContent"):
-            preamble = [*preamble, sizer.item(Part.FILE, cached, 0)]
+            preamble = [*preamble, sizer.item(Part.FILE, cached, ATTACHMENT_TOKENS)]
         config = get(inner, "generationConfig") or {}
         max_output = wire.output_limit(config, "maxOutputTokens", "max_output_tokens")
         return request._replace(preamble=preamble, max_output=max_output)

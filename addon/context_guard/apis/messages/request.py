@@ -14,7 +14,7 @@ from context_guard.apis.sizer import (
     texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, Changes, Item, Part, without_old_reasoning
+from context_guard.core.items import DROP, Changes, Item, Part, totals, without_old_reasoning
 from context_guard.core.model import Kind, Request
 from context_guard.estimate.media import signature_tokens
 from context_guard.estimate.text import text_tokens
@@ -34,14 +34,14 @@ class MessagesRequests(base.Requests):
         if head.model and "/anthropic/" not in head.path:
             raise Unreadable("it is for another publisher's model on Vertex")
         items = request.items
-        # The server ignores everything before its own summary.
-        start = max((at for at, item in enumerate(items) if item.part is Part.SUMMARY), default=0)
+        if totals(items)[Part.SUMMARY]:  # The server ignores everything before its own summary.
+            items = items[max(at for at, item in enumerate(items) if item.part is Part.SUMMARY) :]
         edits = wire.array(fields.get("context_management") or {}, "edits")
         clears = [edit for edit in edits if edit.get("keep") != "all"]
         if sizer.family.forgets_reasoning and len(clears) == len(edits):
             items = without_old_reasoning(items)
         return request._replace(
-            items=items[start:] if start else items,
+            items=items,
             pruned=bool(clears),
             preamble=sizer.preamble(fields.get("system"), wire.array(fields, "tools")),
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,

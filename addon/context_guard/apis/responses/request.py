@@ -33,7 +33,7 @@ class ResponsesRequests(base.Requests):
             raise Unreadable("it has neither input nor model")
         preamble = sizer.preamble(fields.get("instructions"), wire.array(fields, "tools"))
         if stored := fields.get("prompt"):
-            preamble = [*preamble, sizer.item(Part.FILE, stored, 0)]
+            preamble = [*preamble, sizer.item(Part.FILE, stored, ATTACHMENT_TOKENS)]
         parent = fields.get("previous_response_id") or conversation_of(fields)
         managed = fields.get("truncation") == "auto" or bool(fields.get("context_management"))
         kind = Kind.COMPACTION if _TRIGGER in request.items[-8:] else request.kind
