@@ -110,3 +110,15 @@ def too_long(_: Occasion) -> Error:
 def overloaded(_: Occasion) -> Error:
     """The error that clients retry, also inside a stream."""
     return Error("overloaded_error", f"Overloaded: {RETRYING}", in_stream=True)
+
+
+class CuedByError(Client):
+    """An agent that compacts and carries on when a request is refused as too long."""
+
+    answers: ClassVar = {
+        Action.PAUSE: say_notice,
+        Action.COMPACT: too_long,
+        Action.REWORD: too_long,
+        Action.OVERFLOW: stop_with_notice,
+    }
+    need_a_status = frozenset({Action.COMPACT, Action.REWORD})

@@ -1,30 +1,20 @@
 """GitHub's Copilot CLI."""
 
 import re
-from typing import ClassVar
 
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
-from context_guard.clients import base
-from context_guard.clients.base import Client, Program, Words
+from context_guard.clients.base import CuedByError, Program, Words
 from context_guard.core.model import Habits, Kind, Request
-from context_guard.core.rules import Action
 
 _OWN_PROMPT = "You are the GitHub Copilot CLI"
 _SUMMARY_PROMPT = "Please create a detailed summary of the conversation so far. The history is"
 _CLOCK = re.compile(r"\A<current_datetime>.*?</current_datetime>")
 
 
-class CopilotCli(Client):
+class CopilotCli(CuedByError):
     name = "copilot-cli"
     program = Program("copilot", "1.0.102", ("api.githubcopilot.com", "*.githubcopilot.com"))
-    answers: ClassVar = {
-        Action.PAUSE: base.say_notice,
-        Action.COMPACT: base.too_long,
-        Action.REWORD: base.too_long,
-        Action.OVERFLOW: base.stop_with_notice,
-    }
-    need_a_status = frozenset({Action.COMPACT, Action.REWORD})
     words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
     own_texts = "<system_", "<summary>", "Some of the conversation history", _SUMMARY_PROMPT
 

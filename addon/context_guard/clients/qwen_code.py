@@ -1,29 +1,18 @@
 """Qwen Code."""
 
-from typing import ClassVar
-
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
-from context_guard.clients import base
-from context_guard.clients.base import Client, Program, Words
+from context_guard.clients.base import CuedByError, Program, Words
 from context_guard.core.model import Habits, Kind, Request
-from context_guard.core.rules import Action
 
 _OWN_PROMPT = "You are Qwen Code"
 _SUMMARY_PROMPT = "You are the component that summarizes a conversation"
 _MEMORY_PROMPT = "You are now acting as the managed memory"
 
 
-class QwenCode(Client):
+class QwenCode(CuedByError):
     name = "qwen-code"
     program = Program("qwen", "0.24.4", ("portal.qwen.ai",))
-    answers: ClassVar = {
-        Action.PAUSE: base.say_notice,
-        Action.COMPACT: base.too_long,
-        Action.REWORD: base.too_long,
-        Action.OVERFLOW: base.stop_with_notice,
-    }
-    need_a_status = frozenset({Action.COMPACT, Action.REWORD})
     words = Words(compact="/compress", own_limit="contextWindowSize")
     own_texts = "<system-reminder>", "<state_snapshot>", _SUMMARY_PROMPT
 

@@ -42,9 +42,9 @@ _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
 _RUN_BYTES_PER_TOKEN = 12
 _MOST_BYTES_PER_TOKEN = 128
 
-# A long text is judged by evenly spread pieces, which make up an eighth of it.
+# A long text is judged by pieces from all over it. An error weighs more in a longer one.
 _PIECE = 96
-_SAMPLED_SHARE = 8
+_LENGTH_STEP = 1500
 _FEWEST_PIECES, _MOST_PIECES = 4, 128
 
 
@@ -84,6 +84,8 @@ def _may_have_run(data: bytes) -> bool:
 def _sample(text: str) -> str:
     if len(text) <= _FEWEST_PIECES * _PIECE:
         return text
-    pieces = min(max(len(text) // (_SAMPLED_SHARE * _PIECE), _FEWEST_PIECES), _MOST_PIECES)
+    pieces = min(max((len(text) // _LENGTH_STEP) ** 2, _FEWEST_PIECES), _MOST_PIECES)
     step = len(text) // pieces
-    return "".join([text[at : at + _PIECE] for at in range(0, step * pieces, step)])
+    # Each from the middle of its stretch, since how a text begins is seldom typical of it.
+    starts = range((step - _PIECE) // 2, step * pieces, step)
+    return "".join([text[at : at + _PIECE] for at in starts])
