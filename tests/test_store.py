@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -121,7 +121,11 @@ def test_a_thread_comes_back_as_it_was_stored(path):
     thread = driver.accept(driver.ask(0, items=items, **request)).thread
     with Database(path) as database:
         database.write((), [thread], {})
-        assert database.threads(0) == [thread] and thread.changes and thread.limits
+        assert (
+            database.threads(0) == [replace(thread, plateau=None)]
+            and thread.changes
+            and thread.limits
+        )
 
 
 def test_a_file_deleted_under_a_guard_gives_a_warning_and_a_new_one(guard, path):

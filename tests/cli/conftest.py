@@ -15,7 +15,7 @@ def command(tmp_path):
 @pytest.fixture
 def ctxguard(command, tmp_path):
     def run(*arguments, **environ):
-        environment = bare_environment(tmp_path, COLUMNS="200", **environ)
+        environment = bare_environment(tmp_path, COLUMNS="400", **environ)
         return subprocess.run(
             [*command, *arguments],
             env=environment,

@@ -38,7 +38,7 @@ class _State(Struct, kw_only=True):
 
 
 def dump_thread(thread: Thread) -> str:
-    """The counts that only spot a loop or a dropped compaction start again after a restart."""
+    """What only serves to spot a loop, a plateau or a dropped compaction is not kept."""
     meter, progress = thread.meter, thread.progress
     state = _State(
         model=thread.model,
