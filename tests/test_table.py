@@ -11,7 +11,7 @@ import pytest
 from anthropic.resources.messages.messages import DEPRECATED_MODELS
 
 from context_guard.settings.table import bundled_table, table_document
-from rig.agents import ClaudeCode, Copilot, GeminiCli, OpenCode, QwenCode
+from rig.agents import ClaudeCode, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 
 
 def without_a_window(models, host=""):
@@ -65,6 +65,16 @@ def test_what_opencode_offers_with_no_key(need, backend, tmp_path):
     need("opencode")
     listing = OpenCode(tmp_path).connect(backend.url, api="chat").run("models", "opencode").stdout
     assert without_a_window(listing.split(), "opencode.ai") == []
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "google"])
+def test_pis_default_for_each_maker(need, backend, tmp_path, provider):
+    need("pi")
+    pi = Pi(tmp_path).connect(backend.url)
+    override = {"baseUrl": backend.url + "/v1" * (provider != "anthropic"), "apiKey": "dummy"}
+    (pi.home / ".pi/agent/models.json").write_text(json.dumps({"providers": {provider: override}}))
+    pi.run("-p", "hi")
+    assert without_a_window([call.model for call in backend.calls]) == []
 
 
 PROVIDERS = {

@@ -38,8 +38,14 @@ ITEMS = [
     {"role": "assistant", "content": "d", "tool_calls": [{"function": {"arguments": "{}"}}]},
     {"type": "reasoning", "role": "x", "content": [], "encrypted_content": "e"},
 ]
+CONTENTS = [
+    {"role": "model", "parts": [{"text": "f", "thought": True}, {"functionCall": {"name": "g"}}]},
+    {"parts": [{"functionResponse": {"name": "g", "response": {"output": "h"}}}]},
+]
 USAGE = {"input_tokens": 5, "prompt_tokens": 5, "output_tokens_details": {"reasoning_tokens": 2}}
 SEEDS = [
+    {"contents": CONTENTS, "request": {"contents": CONTENTS}},
+    {"candidates": [{"content": CONTENTS[0], "finishReason": "STOP"}], "usageMetadata": {}},
     {"model": "gpt-5", "input": ITEMS, "messages": ITEMS, "tools": [{}], "metadata": {}},
     {"input": "a", "client_metadata": {"x-codex-turn-metadata": '{"thread_id":"t"}'}},
     {"type": "response.completed", "response": {"id": "r", "output": ITEMS, "usage": USAGE}},
@@ -80,6 +86,7 @@ def request(data: bytes, api_index: int) -> None:
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
     body = {"model": "m", "stream": True, "input": [ITEMS[1]], "messages": [ITEMS[1]]}
+    body |= {"contents": CONTENTS, "request": {"contents": CONTENTS}}
     exchange = Offline().ask(path(api_index), body)
     relay = EventRelay(exchange)
     chunks = [*filter(None, (data[:cut], data[cut:])), b""]

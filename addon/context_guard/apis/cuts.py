@@ -11,7 +11,7 @@ from context_guard.estimate.text import text_tokens
 NO_IMAGE = "[ctxguard removed an image here]"
 REMOVED = "[removed by ctxguard]"
 
-_MARKER_AND_FRAMING = 50
+_MARKER_AND_FRAMING = 75
 
 
 def changed_content(content: Any, items: Sequence[Item], changes: Changes, text_type: str) -> Any:

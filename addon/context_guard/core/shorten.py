@@ -14,7 +14,7 @@ from context_guard.core.model import Unit
 
 # Every output is cut to one size before any is cut to the next, so the largest go first.
 _CUT_SIZES = 8000, 2000, 500
-_HARSH_CUT = 100
+_HARSH_CUT = 150
 _PAIRED = Part.CALL, Part.OUTPUT
 
 
