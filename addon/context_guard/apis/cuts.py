@@ -1,10 +1,10 @@
 """Carrying out changes on content, and telling the model what it has lost."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from context_guard.apis.sizer import is_image, texts
+from context_guard.apis.wire import dump
 from context_guard.core.items import DROP, Changes, Item, Part
 from context_guard.estimate.text import text_tokens
 
@@ -40,28 +40,29 @@ def marker(text: str, text_type: str, replaced: dict[str, Any]) -> dict[str, Any
     return {"type": text_type, "text": text, **cache_mark}
 
 
-def shorter(text: str, item: Item, keep: int) -> str:
-    return without_middle(text, keep / item.tokens, item.tokens)
+def shorter(text: str, item: Item, keep: int, wrap: Callable[[str], str] = str) -> str:
+    return without_middle(text, keep / item.tokens, item.tokens, item.bytes, wrap)
 
 
 def changed_arguments(arguments: str, item: Item, keep: int) -> str:
     """Some servers parse a call's arguments, so they have to stay JSON."""
-    return without_middle(
-        arguments,
-        keep / item.tokens,
-        item.tokens,
-        lambda text: json.dumps({"shortened": text}, ensure_ascii=False),
-    )
+    return shorter(arguments, item, keep, lambda text: dump({"shortened": text}).decode())
 
 
-def without_middle(text: str, share: float, tokens: int, wrap: Callable[[str], str] = str) -> str:
-    """At most that share of an item of `tokens`, in both characters and tokens, marker included."""
-    share = max(0, share - _MARKER_AND_FRAMING / tokens)
-    room = share * text_tokens(text) + text_tokens(wrap(_cut(text, 0)))
+def without_middle(
+    text: str, share: float, tokens: int, size: int, wrap: Callable[[str], str] = str
+) -> str:
+    """At most that share of an item's `tokens` and of its `size` in bytes, marker included."""
+    share, bare = max(0, share - _MARKER_AND_FRAMING / tokens), wrap(_cut(text, 0))
+    token_room = share * text_tokens(text) + text_tokens(bare)
+    byte_room = share * size + len(dump(bare))
     length = int(share * len(text))
-    while length and (size := text_tokens(wrap(_cut(text, length)))) > room:
-        length = int(0.98 * length * room / size)
-    return wrap(_cut(text, length))
+    while True:
+        cut = wrap(_cut(text, length))
+        excess = max(text_tokens(cut) / token_room, len(dump(cut)) / byte_room)
+        if excess <= 1 or not length:
+            return cut
+        length = int(0.98 * length / excess)
 
 
 def _cut(text: str, length: int) -> str:

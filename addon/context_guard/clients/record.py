@@ -125,7 +125,7 @@ def _size(text: str) -> int:
 
 def _within(text: str, room: int) -> str:
     size = _size(text)
-    return text if size <= room else without_middle(text, room / size, size)
+    return text if size <= room else without_middle(text, room / size, size, len(wire.dump(text)))
 
 
 def _tagged(text: str, *, unanswered: bool) -> str:
