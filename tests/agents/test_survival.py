@@ -41,6 +41,8 @@ def test_guarded(run, key):
             not result.backend.compactions and "[ctxguard cut" not in result.backend.calls[-1].text
         )
         assert result.ledger[-1].window_source != "learned"
+    if key == "codex appending gateway":
+        assert len(result.backend.compactions) == 1, "the old history came back"
     if key == "codex images as text":
         assert not any("[ctxguard cut" in call.text for call in result.backend.calls)
 
