@@ -1,6 +1,6 @@
 """How far a reply is believed, and what it teaches. One odd reply changes nothing for others."""
 
-from context_guard.core.items import Part, typed_message
+from context_guard.core.items import Part, totals, typed_message
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Unit, Usage
 from context_guard.core.truncation import Plateau, Truncated, cut_to_size, lost_its_text
@@ -46,21 +46,19 @@ def weigh_wall(windows: Windows, verdict: Verdict, input: int, output: int, now:
 
 
 def find_truncation(verdict: Verdict, anchor: Anchor) -> Truncated | None:
-    thread, usage = verdict.thread, anchor.usage.input
-    sent = verdict.makeup.total - verdict.makeup.reasoning - verdict.makeup.images
+    thread, usage, makeup = verdict.thread, anchor.usage.input, verdict.makeup
+    sent = makeup.total - makeup.reasoning - makeup.images
     if verdict.request.pruned or verdict.chain_unknown:
         thread.plateau = None
         return None
-    if verdict.makeup.reasoning and typed_message(verdict.request.items):
+    if makeup.reasoning and typed_message(verdict.request.items):
         before = thread.meter.anchor
         if before and usage < before.usage.input:  # Servers strip reasoning when a turn begins.
             thread.plateau = None
     if cut_to_size(usage, min(sent, verdict.size)):
         return Truncated(usage)
     if thread.plateau is None and verdict.window is None:
-        tools = sum(
-            item.tokens for item in verdict.request.preamble if item.part is Part.DEFINITION
-        )
+        tools = totals(verdict.request.preamble)[Part.DEFINITION]
         if lost_its_text(usage, sent - tools):
             return Truncated(None)
     plateau = thread.plateau.after(anchor, sent) if thread.plateau else Plateau(anchor, sent, usage)
