@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from context_guard.apis import wire
-from context_guard.apis.body import MOST_ELEMENTS, Bodies
+from context_guard.apis.bodies import MOST_ELEMENTS, Bodies
 from context_guard.apis.wire import Unreadable
 from rig import samples
 from rig.caller import HISTORY, PATHS, tool_step, user
@@ -39,7 +39,7 @@ def test_as_a_conversation_grows(api, history, layout):
         data = json.dumps(fields, **layout).encode()
         body, request = read(api, data, bodies)
         assert request == read(api, data)[1]
-        assert [body.element(at) for at in range(len(body.elements))] == history[:length]
+        assert [body.element(at) for at in range(len(body.counts))] == history[:length]
         assert body.changed({}) == data or "indent" in layout
 
 
@@ -50,6 +50,15 @@ def test_a_known_history_is_not_parsed_again(layout, monkeypatch):
     monkeypatch.setattr(wire, "parse", lambda data, *a: parsed.append(data) or parse(data, *a))
     _, request = read("responses", json.dumps({"input": LONG}, **layout).encode(), bodies)
     assert len(request.items) == 200 and sum(map(len, parsed)) < 50_000
+
+
+def test_a_thread_that_grew_step_by_step_reads_the_same_after_any_step_is_taken_back():
+    bodies = Bodies()
+    for length in [*range(1, 80), 70, 79, 30, 12, 79]:
+        fields = {"input": LONG[:length]}
+        body, request = read("responses", fields, bodies)
+        assert request == read("responses", fields)[1]
+        assert body.element(length - 1) == LONG[length - 1]
 
 
 def test_an_edit_of_one_letter_in_the_middle_is_noticed():

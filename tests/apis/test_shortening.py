@@ -1,6 +1,7 @@
 """What `shorten` chooses, as each API carries it out."""
 
 import json
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
@@ -69,7 +70,7 @@ def test_what_always_holds(api, data, share, licence, unit):
     changes, removed = shorten(request.items, goal, {}, binds_reasoning=request.binds_reasoning)
     sent = body.changed(changes)
     after, again = read(api, sent)
-    elements = [after.element(at) for at in range(len(after.elements))]
+    elements = [after.element(at) for at in range(len(after.counts))]
 
     assert history.complaint(elements) is None, "it is a valid request"
     left = sum(size_of(item, unit) for item in again.items)
@@ -82,7 +83,9 @@ def test_what_always_holds(api, data, share, licence, unit):
     assert sent == body_of(history)[0].changed(dict(reversed(changes.items()))), "the same bytes"
     assert sent.endswith(b'], "n": 1.5}')
 
-    for element, items in zip(history.elements, body.elements, strict=True):
+    rest = iter(body.items)
+    for element, count in zip(history.elements, body.counts, strict=True):
+        items = list(islice(rest, count))
         orphan = history.reasoning_of.get(element.get("id"))
         if not any(item.key in changes for item in items) and not orphan:
             assert json.dumps(element).encode() in sent, "unchanged items keep their bytes"

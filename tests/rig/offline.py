@@ -5,7 +5,7 @@ import json
 
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
-from context_guard.apis.body import Bodies
+from context_guard.apis.bodies import Bodies
 from context_guard.exchange.exchange import Exchange, Reach
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply

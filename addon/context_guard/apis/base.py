@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple
@@ -15,7 +15,7 @@ from context_guard.apis.wire import Json
 from context_guard.core.items import Changes, Item
 from context_guard.core.model import Kind, Outcome, Request
 
-Elements = Sequence[Sequence[Item]]
+Elements = Iterable[Sequence[Item]]
 
 OWN_MARK = "ctxguard"
 """In the id or the error of every answer, so that another guard on the way learns nothing."""

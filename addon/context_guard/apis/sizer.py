@@ -66,7 +66,8 @@ class Sizer:
             tokens = round((framing + text_tokens(content)) * scale)
             return [Item(key, part, tokens, size, call, "", False, stub)]
 
-        tokens, rigid, media = framing, False, list[Item]()
+        tokens, rigid = framing, False
+        media: list[Item] = []
         for piece in () if content is None else content:
             if type(text := piece.get("text")) is str:
                 tokens += text_tokens(text)

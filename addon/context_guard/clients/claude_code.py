@@ -91,6 +91,6 @@ class ClaudeCode(Client):
 def _kind_by_shape(body: Body) -> Kind:
     tools = len(wire.array(body.fields, "tools"))
     title = tools == 0
-    web_search = tools == 1 and len(body.elements) == 1
+    web_search = tools == 1 and len(body.counts) == 1
     aside = any(sign in text for text in body.last_user_texts for sign in _SIDE_SIGNS)
     return Kind.SIDE if title or web_search or aside else Kind.TURN

@@ -69,7 +69,7 @@ def end_of_history(client: Client, body: Body, budget: int) -> str:
     """What stands in for a blank summary, from the request that asked for it."""
     pieces: list[str] = []
     for at in _backwards(body):
-        parts = {item.part for item in body.elements[at]}
+        parts = body.parts(at)
         written = body.texts(at) if Part.USER in parts else []
         texts = (
             [] if parts <= {Part.INSTRUCTIONS, Part.REASONING} else visible_texts(body.element(at))
@@ -111,7 +111,7 @@ def _typed(client: Client, body: Body, at: int) -> list[str]:
 
 
 def _is_reply(body: Body, at: int) -> bool:
-    from_the_model = any(item.part in FROM_THE_MODEL for item in body.elements[at])
+    from_the_model = bool(body.parts(at) & FROM_THE_MODEL)
     return from_the_model and not "".join(body.texts(at)).startswith(PREFIX)
 
 

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
-from context_guard.apis.body import Bodies, Body
+from context_guard.apis.bodies import Bodies
+from context_guard.apis.body import Body
 from context_guard.apis.catalog import read_catalog
 from context_guard.core.guard import Guard
 from context_guard.core.model import Kind, Reply

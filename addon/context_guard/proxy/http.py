@@ -14,7 +14,7 @@ from context_guard.core.verdict import Verdict
 from context_guard.exchange.exchange import Exchange, Reach, Redirect
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.exchange.stream import EventRelay, read_reply
-from context_guard.proxy import bodies, flows
+from context_guard.proxy import codings, flows
 
 ACTION_HEADER = "x-ctxguard-action"
 
@@ -138,7 +138,7 @@ async def begin_exchange(runtime: Runtime, api: Api, request: http.Request) -> E
 def decoded(message: http.Message) -> bytes:
     if message.raw_content is None or (message.stream and isinstance(message, http.Request)):
         raise Unreadable("it was cut short, or is over 64 MiB or mitmproxy's stream_large_bodies")
-    return bodies.decode(message.raw_content, message.headers.get("content-encoding", ""))
+    return codings.decode(message.raw_content, message.headers.get("content-encoding", ""))
 
 
 def _is_open_stream(response: http.Response) -> bool:

@@ -88,7 +88,8 @@ def spoken(content: Json) -> list[str]:
 
 
 def items_of(content: Json, sizer: Sizer) -> list[Item]:
-    role, items = content.get("role") or "user", list[Item]()
+    role = content.get("role") or "user"
+    items: list[Item] = []
     for part in _parts(content):
         if isinstance(text := part.get("text"), str):
             own = Part.REASONING if part.get("thought") else Part.ASSISTANT

@@ -76,7 +76,8 @@ class MessagesRequests(base.Requests):
 
 
 def items_of(message: Json, sizer: Sizer) -> list[Item]:
-    part, framing, items = _ROLES[message["role"]], sizer.family.tool_framing, list[Item]()
+    part, framing = _ROLES[message["role"]], sizer.family.tool_framing
+    items: list[Item] = []
     for block in _blocks(message):
         kind = block["type"]
         opening = 0 if items else FRAMING
