@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
-from context_guard.apis.body import BETWEEN_ELEMENTS, Body
+from context_guard.apis.body import Body
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import Item, Items, totals
@@ -127,9 +127,11 @@ class Bodies:
             piece, view = view[:length], view[length:]
             block = self._block_at(piece, 0)
             if not (block and block.length == length and block.read_as == read_as):
-                contents = _parsed(*read_as, piece, lengths[first:count])
+                # A block ends with a comma, unless it is the last.
+                listed = b"".join((b"[", piece, b"null]" if view else b"]"))
+                contents = _parsed(*read_as, listed, lengths[first:count])
                 block = _Block(length, xxh3_64_intdigest(piece), read_as, contents)
-                if view:  # A block ends with a comma, and so never matches a longer element.
+                if view:  # Without that comma, it could match a longer element.
                     self._remember(_key(piece), block)
             yield block
             first, length = count, 0
@@ -167,10 +169,10 @@ class Bodies:
         return self._sizers.get(family) or self._sizers.setdefault(family, Sizer(family))
 
 
-def _parsed(api: Api, sizer: Sizer, piece: memoryview, lengths: list[int]) -> _Contents:
+def _parsed(api: Api, sizer: Sizer, listed: bytes, lengths: list[int]) -> _Contents:
     items: list[Item] = []
     counts, items_of = [], api.requests.items
-    for element in wire.parse(b"[%b]" % bytes(piece).rstrip(BETWEEN_ELEMENTS)):
+    for element in wire.parse(listed)[: len(lengths)]:
         items += (own := items_of(element, sizer))
         counts.append(len(own))
     return _Contents(tuple(lengths), tuple(counts), tuple(items), tuple(totals(items)))

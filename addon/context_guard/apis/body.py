@@ -18,8 +18,8 @@ from context_guard.core.model import Request
 OPENING_MESSAGES = 4
 """Those among which a client puts its summary."""
 
-BETWEEN_ELEMENTS = b", \t\r\n"
 
+_BETWEEN = b", \t\r\n"
 _LONGEST_SUMMARY = 60_000
 
 
@@ -105,7 +105,7 @@ class Body:
             pieces.append(self.data[copied : offsets[at]])
             pieces.append(b"" if element is None else wire.dump(element) + b",")
             copied = offsets[at + 1]
-        history = b"".join([*pieces, self.data[copied : offsets[-1]]]).rstrip(BETWEEN_ELEMENTS)
+        history = b"".join([*pieces, self.data[copied : offsets[-1]]]).rstrip(_BETWEEN)
         return b"".join([self.data[: self.start], history, self.data[offsets[-1] :]])
 
     @cached_property
@@ -117,4 +117,4 @@ class Body:
         return list(accumulate(self.lengths, initial=self.start))
 
     def _bytes_of(self, at: int) -> bytes:
-        return self.data[self._offsets[at] : self._offsets[at + 1]].rstrip(BETWEEN_ELEMENTS)
+        return self.data[self._offsets[at] : self._offsets[at + 1]].rstrip(_BETWEEN)

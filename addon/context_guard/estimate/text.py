@@ -40,8 +40,11 @@ _PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
 
 # Rules and padding merge into long tokens, which pairs of bytes cannot see.
 _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
+# The pattern is slow, so it is tried only where three pairs of like bytes stand in a row.
+_RUN_DIGITS = b"".join(b"f" if byte == ord(" ") else b"%x" % (byte % 15) for byte in range(256))
+_TWINS = bytes(pair in range(0, 0xFF, 0x11) for pair in range(256))
 _RUN_BYTES_PER_TOKEN = 12
-_LEAST_PER_CHARACTER = 1 / 128
+_MOST_BYTES_PER_TOKEN = 128
 
 # A long text is judged by pieces from all over it. An error weighs more in a longer one.
 _PIECE = 96
@@ -51,37 +54,33 @@ _WHOLE = _FEWEST_PIECES * _PIECE
 
 
 def text_tokens(text: str) -> int:
+    """Written for speed: a long history calls it thousands of times."""
     length = len(text)
     if not length:
         return 0
     sample = text if length <= _WHOLE else _sample(text, length)
     singles, pairs, in_runs = features(sample.encode("utf-8", "replace"))
     weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
-    # Several times faster than `sum`: for 256 bytes, the low half of Adler-32 is their sum.
     total = -_SHIFT * len(weights)
-    for at in range(0, len(weights), 256):
-        total += adler32(weights[at : at + 256], 0) & 0xFFFF
-    per_character = max(total / 100 + in_runs, 1) / len(sample)
-    return round(max(per_character, _LEAST_PER_CHARACTER) * length)
+    while weights:  # For 256 bytes, the low half of Adler-32 is their sum.
+        total += adler32(weights[:256], 0) & 0xFFFF
+        weights = weights[256:]
+    tokens = (total / 100 + in_runs) * length / len(sample)
+    least = length / _MOST_BYTES_PER_TOKEN
+    return int((tokens if tokens > least else least) + 0.5) or 1
 
 
 def features(data: bytes) -> tuple[bytes, bytes, float]:
     """The bytes to weigh, the class pairs to weigh, and the tokens in the runs left out of both."""
     in_runs = 0.0
-    if _may_have_run(data):
+    twins = unhexlify(data[: len(data) & ~1].translate(_RUN_DIGITS)).translate(_TWINS)
+    if twins.find(b"\1\1\1") >= 0:
         kept = _RUN.sub(rb"\1", data)
         data, in_runs = kept, (len(data) - len(kept)) / _RUN_BYTES_PER_TOKEN
     digits = data.translate(_CLASS_DIGITS)
     # The pairs that start at even places, and then those that start at odd ones.
     twice = digits[:-1] + digits[1:] if len(digits) & 1 else digits + digits[1:-1]
     return data, unhexlify(twice), in_runs
-
-
-def _may_have_run(data: bytes) -> bool:
-    """Several times faster than the pattern: a repeated byte XORs to zero with its neighbour."""
-    solid = data[::2].translate(None, b" ")
-    number = int.from_bytes(solid)
-    return (number ^ number >> 8).to_bytes(len(solid)).find(b"\0\0\0") >= 0
 
 
 def _sample(text: str, length: int) -> str:
