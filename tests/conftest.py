@@ -22,7 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OF_THE_SYSTEM = "chromium", "git", "haproxy", "tmux"
+_OF_THE_SYSTEM = "chromium", "curl", "git", "haproxy", "tmux", "zsh"
 _NEEDS_MORE = {"need", "shared"}
 _STARTS_PROCESSES = {"start", "ctxguard", "command"}
 

@@ -2,6 +2,8 @@ import subprocess
 
 import pytest
 
+from rig import tls
+from rig.backend import Backend
 from rig.caller import Caller
 from rig.proxy import BIN, bare_environment
 
@@ -43,3 +45,10 @@ def history(guard, hostile):
     Caller(proxy.url, model=hostile).say("hi")
     proxy.stop()
     return caller
+
+
+@pytest.fixture
+def secure(start, tmp_path):
+    """A backend behind TLS, and the variable by which its user trusts it."""
+    context, ca = tls.server_context(tmp_path)
+    return start(Backend(tls=context)), {"SSL_CERT_FILE": str(ca)}

@@ -1,45 +1,36 @@
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
-from context_guard.cli.hosts import Host, exempts, parse_host
-from rig import ROOT, tls
+from context_guard.cli.run.hosts import Host, exempts, parse_host
+from context_guard.cli.run.processes import servers
+from context_guard.cli.run.tally import Tally
+from rig import ROOT
 from rig.agents import ClaudeCode, Codex, OpenCode
-from rig.backend import Backend
+from rig.commands import POST, RUN
+from rig.ledger import entry
 from rig.models import FINISHED, PROMPT, Task
-from rig.proxy import LOOPBACK_ONLY, Proxy, bare_environment, wait_for
+from rig.proxy import BIN, Proxy, bare_environment, free_port, wait_for
 from rig.terminal import Terminal
-
-RUN = "run", "--set", f"scripts={LOOPBACK_ONLY}"
-POST = """
-import sys, urllib.request
-body = b'{"model": "gpt-5.5", "input": "hello"}'
-reply = urllib.request.urlopen(sys.argv[1] + "/v1/responses", body)
-print(reply.headers["x-ctxguard-level"])
-"""
-
-
-@pytest.fixture
-def secure(start, tmp_path):
-    """A backend behind TLS, and the variable by which its user trusts it."""
-    context, ca = tls.server_context(tmp_path)
-    return start(Backend(tls=context)), {"SSL_CERT_FILE": str(ca)}
 
 
 def guarded_task(agent, prefix, backend, trust, ask):
     backend.model = task = Task([[8000]] * 9)
     task.prepare(agent.work)
     agent.environment |= trust | {"CTXGUARD_WINDOWS": "*=100k", "NO_PROXY": "127.0.0.1"}
-    run = ask(PROMPT, prefix=[*prefix, *RUN, "--host", backend.url, "--"])
+    run = ask(PROMPT, prefix=[*prefix, *RUN, "--"])
     assert (run.returncode, task.done, FINISHED in run.stdout) == (0, True, True), run.stderr[-999:]
-    assert run.stderr.splitlines()[-1].endswith("interventions: 1 compact")
+    assert run.stderr.splitlines()[-1].endswith("; had the agent compact once")
     assert run.stderr.count("ctxguard") == 1, "its log stays off the terminal"
 
 
@@ -108,10 +99,7 @@ def test_only_named_hosts_are_decrypted(ctxguard, secure):
         *RUN, "--host", backend.url, "--", sys.executable, "-c", POST, backend.url, **trust
     )
     assert named.stdout == "ok\n"
-    assert (
-        named.stderr
-        == "ctxguard: peak 5 tokens (0% of 922,000) in 1 request; interventions: none\n"
-    )
+    assert named.stderr == "ctxguard: peak 7 tokens (0% of 922,000) in 1 request; did not step in\n"
     other = ctxguard(
         *RUN, "--host", "127.0.0.1:1", sys.executable, "-c", POST, backend.url, **trust
     )
@@ -192,3 +180,112 @@ def test_no_proxy_entries(entry, covered):
 @pytest.mark.parametrize("form", ["llm.lan:8000", "http://llm.lan:8000/v1", "https://LLM.lan:8000"])
 def test_host_forms(form):
     assert parse_host(form) == Host("llm.lan", 8000)
+
+
+def test_a_dead_server_does_not_look_alive(ctxguard):
+    ask = f"import urllib.request; urllib.request.urlopen('http://localhost:{free_port()}/')"
+    assert "RemoteDisconnected" in ctxguard(*RUN, sys.executable, "-c", ask).stderr
+
+
+def test_any_command_keeps_the_documented_variables_and_its_base_url_is_guarded(ctxguard, secure):
+    backend, trust = secure
+    environ = trust | {"OPENAI_BASE_URL": backend.url, "NO_PROXY": "127.0.0.1,example.com"}
+    assert ctxguard(*RUN, sys.executable, "-c", POST, backend.url, **environ).stdout == "ok\n"
+    seen = dict(
+        line.split("=", 1) for line in ctxguard("run", "env", **environ).stdout.splitlines()
+    )
+    bundles = "CODEX_CA_CERTIFICATE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
+    assert {Path(seen[name]).name for name in bundles} == {"bundle.pem"}
+    assert seen["HTTPS_PROXY"] == seen["HTTP_PROXY"] == seen["https_proxy"] == seen["http_proxy"]
+    assert seen["NO_PROXY"] == "example.com"
+
+
+def test_the_guard_stays_for_a_job_that_outlives_the_command(ctxguard, secure, tmp_path):
+    backend, trust = secure
+    os.mkfifo(tmp_path / "go")
+    job = 'read word < go; exec "$@" > answer'
+    start = f'nohup sh -c {shlex.quote(job)} job "$@" >/dev/null 2>&1 & echo $SSL_CERT_FILE'
+    post = sys.executable, "-c", POST, backend.url
+    run = ctxguard(*RUN, "--host", backend.url, "sh", "-c", start, "sh", *post, **trust)
+    try:
+        port = re.search(r"ctxguard: the guard stays on port (\d+) .* sh \(pid", run.stderr)[1]
+        assert f"is on port {port}, used by sh" in ctxguard("doctor").stdout
+    finally:
+        (tmp_path / "go").write_text("go\n")
+    wait_for(lambda: not [*servers(tmp_path / "guard")])
+    assert (tmp_path / "answer").read_text() == "ok\n"
+    assert not Path(run.stdout.strip()).parent.exists()
+
+
+def test_eight_first_runs_share_one_ca(ctxguard, secure):
+    backend, trust = secure
+    arguments = *RUN, "--host", backend.url, sys.executable, "-c", POST, backend.url
+    with ThreadPoolExecutor(8) as pool:
+        runs = pool.map(lambda _: ctxguard(*arguments, **trust), range(8))
+    assert [run.stdout for run in runs] == ["ok\n"] * 8
+
+
+def test_it_guards_where_home_cannot_be_written(secure):
+    backend, trust = secure
+    arguments = *RUN, "--host", backend.url, sys.executable, "-c", POST + "exit(7)", backend.url
+    environment = bare_environment("/proc/self", **trust)  # Read-only even for root.
+    run = subprocess.run([BIN / "ctxguard", *arguments], env=environment, capture_output=True)
+    assert (run.returncode, run.stdout) == (7, b"ok\n")
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- >&- 2>&-"])
+def test_the_exit_code_survives_a_broken_stderr(command, tmp_path, redirection):
+    run = ["sh", "-c", f'exec "$@" {redirection}', "sh", *command, "run", "sh", "-c", "exit 7"]
+    assert subprocess.run(run, env=bare_environment(tmp_path)).returncode == 7
+
+
+def test_the_command_runs_unguarded_if_the_guard_cannot_start(ctxguard, tmp_path):
+    (tmp_path / "guard").mkdir()
+    (tmp_path / "guard/mitmproxy-ca.pem").write_text("Not a key.")
+    run = ctxguard("run", "sh", "-c", 'echo "[$HTTPS_PROXY]"; exit 7')
+    assert (run.returncode, run.stdout) == (7, "[]\n") and "running unguarded" in run.stderr
+
+
+def test_a_guard_that_is_killed_comes_back_even_to_a_broken_settings_file(
+    command, backend, tmp_path
+):
+    twice = 'for n in 1 2; do read word; "$@"; done'
+    arguments = *command, *RUN, "sh", "-c", twice, "sh", sys.executable, "-c", POST, backend.url
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(arguments, env=bare_environment(tmp_path), text=True, **pipes) as run:
+        print(file=run.stdin, flush=True)
+        assert run.stdout.readline() == "ok\n"
+        (tmp_path / "guard/ctxguard.yaml").write_text("hard_percent: [")
+        ((pid, port),) = servers(tmp_path / "guard")
+        os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: [*servers(tmp_path / "guard")] not in ([], [(pid, port)]))
+        assert run.communicate("\n", 60)[0] == "None\n"
+    assert run.returncode == 0 and len(backend.calls) == 2
+
+
+def test_a_server_that_the_guard_cannot_verify_is_left_to_the_command(ctxguard, secure):
+    backend, trust = secure
+    fetch = "curl", "-s", "--cacert", trust["SSL_CERT_FILE"], "--capath", "/nowhere", backend.url
+    twice = 'curl -s --cacert "$SSL_CERT_FILE" "$0"; "$@"'
+    run = ctxguard(*RUN, "--host", backend.url, "sh", "-c", twice, backend.url, *fetch)
+    assert run.stdout.count("not found") == 1 and "127.0.0.1 was left unguarded" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        (["turn compact held", "turn forward ok"], "asked for a compaction that did not come"),
+        (
+            ["turn compact held", "compaction forward failed"],
+            "asked for a compaction that did not come",
+        ),
+        (["turn reword overflow", *["compaction forward ok"] * 2], "had the agent compact once"),
+        (["turn pause held", "compaction forward ok", "turn pause held"], "paused twice"),
+        (["turn retry overflow", "turn fit ok"], "rescued a request by shortening it once"),
+    ],
+)
+def test_the_exit_line_counts_what_happened(steps, said):
+    tally = Tally()
+    for kind, action, outcome in map(str.split, steps):
+        tally.count(entry(kind=kind, action=action, outcome=outcome))
+    assert str(tally).endswith(f" requests; {said}")

@@ -9,7 +9,7 @@ import pytest
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
 from context_guard.apis.messages import MESSAGES
-from context_guard.cli.hosts import MODEL_HOSTS
+from context_guard.cli.run.hosts import MODEL_HOSTS
 from context_guard.core.items import Part
 from rig import samples
 from rig.caller import user
@@ -120,7 +120,8 @@ def test_the_new_agents_captures_get_the_right_client_and_kind(shared):
 
 
 def test_a_real_session_raises_no_alarm_and_is_metered_closely(shared):
-    guard, errors = Offline(action="warn"), []
+    guard, errors, warnings = Offline(action="warn"), [], []
+    guard.runtime.on_warning = warnings.append
     for n, conversation in enumerate(
         json.loads((shared / "sessions/claude-opus-4-5.json").read_bytes())
     ):
@@ -134,4 +135,4 @@ def test_a_real_session_raises_no_alarm_and_is_metered_closely(shared):
     ranked = sorted(map(abs, errors))
     median, p99 = ranked[len(ranked) // 2], ranked[len(ranked) * 99 // 100]
     print(f"median {median:.3%}, p99 {p99:.2%}", len(errors), min(errors), max(errors))
-    assert not guard.runtime.totals.truncated and median < 0.002 and p99 < 0.05
+    assert not warnings and median < 0.002 and p99 < 0.05

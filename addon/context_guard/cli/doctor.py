@@ -16,9 +16,10 @@ from rich.text import Text
 
 from context_guard import __version__
 from context_guard.cli import server
-from context_guard.cli.hosts import MODEL_HOSTS, exemptions, exempts, variable
+from context_guard.cli.run import processes
+from context_guard.cli.run.hosts import MODEL_HOSTS, exemptions, exempts, variable
+from context_guard.cli.run.trust import AGENTS_CA_VARIABLES, CA_FILE
 from context_guard.cli.setup import Finding, Problem, Setup, console
-from context_guard.cli.trust import AGENTS_CA_VARIABLES, CA_FILE
 from context_guard.clients import PROGRAMS
 from context_guard.proxy.bypass import bypasses
 from context_guard.settings.model import SettingsError
@@ -33,6 +34,7 @@ def examine(setup: Setup, environ: Mapping[str, str], url: str | None) -> bool:
         "store": _store(setup),
         "CA": _certificate(setup.confdir / CA_FILE),
         "shell": _shell(setup.confdir / CA_FILE, environ),
+        "run": _guards(setup),
         "mitmproxy": _options(setup),
         "server": server.compare(setup, url) if url else iter(()),
     }
@@ -135,6 +137,12 @@ def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     for entry in exemptions(environ):
         if exempts(entry, MODEL_HOSTS):
             yield Finding("fail", f"NO_PROXY lets {entry} bypass the guard. Take it out.")
+
+
+def _guards(setup: Setup) -> Iterator[Finding]:
+    for pid, port in processes.servers(setup.confdir):
+        names = ", ".join(processes.names_of_dependants(port)) or "nothing"
+        yield Finding("note", f"a guard (pid {pid}) is on port {port}, used by {names}")
 
 
 def _options(setup: Setup) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The commands and their help. Each hands over to the module that does the work."""
+"""The commands and their help. Each loads the module that does its work, and no other."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from context_guard import __version__
-from context_guard.cli import config, doctor, report, run, status
+from context_guard.cli import config, status
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.settings.model import SettingsError
 
@@ -66,7 +66,9 @@ def _run(
 
     Only model hosts are decrypted, and only this command is told to trust the guard.
     """
-    raise typer.Exit(run.run(context.obj, command, host or [], set_ or []))
+    from context_guard.cli.run.command import run
+
+    raise typer.Exit(run(context.obj, command, host or [], set_ or []))
 
 
 @app.command("proxy", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -105,6 +107,8 @@ def _report(
     ),
 ) -> None:
     """Write an HTML page on what filled each thread, and which thresholds would suit."""
+    from context_guard.cli import report
+
     page = report.render(context.obj.ledger(0), context.obj.settings().settings.rules, time.time())
     output.write_text(page, "utf-8")
     console.print(f"Wrote {output}", soft_wrap=True)
@@ -118,6 +122,8 @@ def _doctor(
     ] = None,
 ) -> None:
     """Check the CA, settings, store and versions, and say how to mend what is wrong."""
+    from context_guard.cli import doctor
+
     raise typer.Exit(0 if doctor.examine(context.obj, os.environ, url) else 1)
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mitmproxy import exceptions, optmanager
 from rich.console import Console
 
 from context_guard.core.windows import Facts, Windows
@@ -39,6 +38,8 @@ class Setup:
         options: dict[str, Any] = {}
         for path in (self.confdir / "config.yaml", self.confdir / "config.yml"):
             if path.is_file():
+                from mitmproxy import exceptions, optmanager  # Slow to load.
+
                 try:
                     options |= optmanager.parse(path.read_text("utf-8"))
                 except (exceptions.OptionsError, UnicodeDecodeError) as error:

@@ -1,5 +1,7 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
+from pathlib import Path
+
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client
@@ -10,6 +12,7 @@ from context_guard.clients.gemini_cli import GeminiCli
 from context_guard.clients.opencode import OpenCode
 from context_guard.clients.other import Other
 from context_guard.clients.pi import Pi
+from context_guard.clients.program import Program
 from context_guard.clients.qwen_code import QwenCode
 from context_guard.core.model import Kind, Request
 
@@ -24,6 +27,10 @@ CLIENTS: tuple[Client, ...] = (
     Other(),
 )
 PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
+
+
+def agent_named(command: str) -> Program | None:
+    return PROGRAMS.get(Path(command).stem)
 
 
 def identify(head: Head, body: Body) -> tuple[Client, Request]:

@@ -6,22 +6,13 @@ from typing import ClassVar, NamedTuple
 
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
+from context_guard.clients.program import Program
 from context_guard.core.items import Part
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
 
 RETRYING = "ctxguard is shortening the history so that it fits"
-
-
-class Program(NamedTuple):
-    command: str
-    tested_version: str
-    hosts: tuple[str, ...]
-    """Where its makers serve models."""
-    ca_variable: str = "NODE_EXTRA_CA_CERTS"
-    proxy_arguments: tuple[str, ...] = ()
-    """What it needs on its command line to use the proxy that its environment names."""
 
 
 class Words(NamedTuple):

@@ -8,7 +8,8 @@ from context_guard.apis import wire
 from context_guard.apis.base import Error, Head
 from context_guard.apis.body import Body
 from context_guard.clients import base
-from context_guard.clients.base import Client, Occasion, Program
+from context_guard.clients.base import Client, Occasion
+from context_guard.clients.claude_code_program import ClaudeCodeProgram
 from context_guard.core.items import FROM_THE_MODEL
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
@@ -50,7 +51,9 @@ def _too_long(occasion: Occasion) -> Error:
 
 class ClaudeCode(Client):
     name = "claude-code"
-    program = Program("claude", "2.1.358", ("api.anthropic.com",))
+    program = ClaudeCodeProgram(
+        "claude", "2.1.358", ("api.anthropic.com",), also_runs_as="/claude/versions/"
+    )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,
         Action.COMPACT: _too_long,

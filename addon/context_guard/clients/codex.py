@@ -1,12 +1,14 @@
 """OpenAI's Codex: the CLI, its TUI and its app-server."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
-from context_guard.clients.base import RETRYING, Client, Occasion, Program, Words, too_long
+from context_guard.clients.base import RETRYING, Client, Occasion, Words, too_long
+from context_guard.clients.program import Additions, Launch, Program
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
@@ -40,14 +42,22 @@ def _too_long(occasion: Occasion) -> Error:
     return replace(too_long(occasion), in_stream=True)
 
 
+class _Program(Program):
+    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+        """The shared daemon keeps the environment that it started with."""
+        return [] if "--no-daemon" in launch.arguments else ["--no-daemon"]
+
+
 class Codex(Client):
     name = "codex"
-    program = Program(
+    program = _Program(
         "codex",
         "0.177.3",
         ("api.openai.com", "chatgpt.com"),
+        ("$CODEX_HOME/*.toml", "$HOME/.codex/*.toml", ".codex/config.toml", "/etc/codex/*.toml"),
+        ("CODEX_*_BASE_URL",),
+        r"/codex-(?:x86_64|aarch64)-[^/]*$",
         "CODEX_CA_CERTIFICATE",
-        ("--no-daemon",),  # The shared daemon keeps the environment that it started with.
     )
     answers: ClassVar = {
         Action.PAUSE: _notice,

@@ -1,10 +1,12 @@
 """GitHub's Copilot CLI."""
 
 import re
+from collections.abc import Sequence
 
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
-from context_guard.clients.base import CuedByError, Program, Words
+from context_guard.clients.base import CuedByError, Words
+from context_guard.clients.program import Additions, Launch, Program
 from context_guard.core.model import Habits, Kind, Request
 
 _OWN_PROMPT = "You are the GitHub Copilot CLI"
@@ -12,9 +14,27 @@ _SUMMARY_PROMPT = "Please create a detailed summary of the conversation so far. 
 _CLOCK = re.compile(r"\A<current_datetime>.*?</current_datetime>")
 
 
+class _Program(Program):
+    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+        """Its shell reads no start-up file, but it can be told to keep variables to itself."""
+        # It also blanks their values in all output, which must not happen to a "1".
+        new = [
+            n
+            for n, value in additions.variables.items()
+            if n not in launch.environ and "/" in value
+        ]
+        return [f"--secret-env-vars={','.join(new)}"] if new else []
+
+
 class CopilotCli(CuedByError):
     name = "copilot-cli"
-    program = Program("copilot", "1.0.102", ("api.githubcopilot.com", "*.githubcopilot.com"))
+    program = _Program(
+        "copilot",
+        "1.0.102",
+        ("api.githubcopilot.com", "*.githubcopilot.com"),
+        url_variables=("COPILOT_PROVIDER_BASE_URL",),
+        also_runs_as="/@github/copilot[^/]*/(?!node_modules/)",
+    )
     words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
     own_texts = "<system_", "<summary>", "Some of the conversation history", _SUMMARY_PROMPT
 

@@ -5,7 +5,8 @@ from typing import ClassVar
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients import base
-from context_guard.clients.base import Client, Program, Words
+from context_guard.clients.base import Client, Words
+from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
 from context_guard.core.rules import Action
 
@@ -15,7 +16,12 @@ _SUMMARY_PROMPT = "You are a specialized system component responsible for distil
 class GeminiCli(Client):
     name = "gemini-cli"
     program = Program(
-        "gemini", "0.72.0", ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com")
+        "gemini",
+        "0.72.0",
+        ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"),
+        (".gemini/.env", ".env", "$HOME/.gemini/.env", "$HOME/.env"),
+        ("GOOGLE_*_BASE_URL", "CODE_ASSIST_ENDPOINT"),
+        "/gemini-cli/(?!node_modules/)",
     )
     answers: ClassVar = {Action.PAUSE: base.say_notice, Action.OVERFLOW: base.stop_with_notice}
     words = Words(compact="/compress", own_limit="model.compressionThreshold")

@@ -1,12 +1,14 @@
 """OpenCode, which speaks all three APIs."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 from context_guard.apis import wire
 from context_guard.apis.base import Head, Say
 from context_guard.apis.body import Body
 from context_guard.clients import base
-from context_guard.clients.base import Client, Occasion, Program, Words
+from context_guard.clients.base import Client, Occasion, Words
+from context_guard.clients.program import Launch, Program
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
@@ -32,9 +34,28 @@ def _cue(_: Occasion) -> Say:
     return Say(input_tokens=0, cached_tokens=_OVER_EVERY_LIMIT, ends_turn=False)
 
 
+class _Program(Program):
+    def configuration(self, launch: Launch) -> Iterator[str]:
+        yield from super().configuration(launch)
+        yield launch.environ.get("OPENCODE_CONFIG_CONTENT", "")
+
+
 class OpenCode(Client):
     name = "opencode"
-    program = Program("opencode", "1.19.5", ("opencode.ai",))
+    program = _Program(
+        "opencode",
+        "1.19.5",
+        ("opencode.ai",),
+        (
+            "$OPENCODE_CONFIG",
+            "$OPENCODE_CONFIG_DIR/*.json*",
+            "$XDG_CONFIG_HOME/opencode/*.json*",
+            "$HOME/.config/opencode/*.json*",
+            "$HOME/.opencode/opencode.json*",
+            "opencode.json*",
+            ".opencode/opencode.json*",
+        ),
+    )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,
         Action.COMPACT: _cue,

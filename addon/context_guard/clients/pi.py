@@ -6,7 +6,8 @@ from context_guard.apis import wire
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients import base
-from context_guard.clients.base import Client, Program, Words
+from context_guard.clients.base import Client, Words
+from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
 from context_guard.core.rules import Action
 
@@ -16,7 +17,13 @@ _SUMMARY_PROMPT = "You are a context summarization assistant."
 
 class Pi(Client):
     name = "pi"
-    program = Program("pi", "0.73.1", ())
+    program = Program(
+        "pi",
+        "0.73.1",
+        (),
+        ("$PI_CODING_AGENT_DIR/models.json", "$HOME/.pi/agent/models.json"),
+        also_runs_as="/pi-coding-agent/(?!node_modules/)",
+    )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,
         Action.REWORD: base.too_long,

@@ -2,7 +2,8 @@
 
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
-from context_guard.clients.base import CuedByError, Program, Words
+from context_guard.clients.base import CuedByError, Words
+from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Kind, Request
 
 _OWN_PROMPT = "You are Qwen Code"
@@ -12,7 +13,20 @@ _MEMORY_PROMPT = "You are now acting as the managed memory"
 
 class QwenCode(CuedByError):
     name = "qwen-code"
-    program = Program("qwen", "0.24.4", ("portal.qwen.ai",))
+    program = Program(
+        "qwen",
+        "0.24.4",
+        ("portal.qwen.ai",),
+        (
+            "$HOME/.qwen/settings.json",
+            ".qwen/settings.json",
+            ".qwen/.env",
+            ".env",
+            "$HOME/.qwen/.env",
+            "$HOME/.env",
+        ),
+        also_runs_as="/qwen-code/(?!node_modules/)",
+    )
     words = Words(compact="/compress", own_limit="contextWindowSize")
     own_texts = "<system-reminder>", "<state_snapshot>", _SUMMARY_PROMPT
 

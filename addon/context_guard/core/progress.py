@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from context_guard.core.rules import Action, Rules
+from context_guard.core.rules import CUES, Action, Rules
 
 
 class Phase(Enum):
@@ -118,7 +118,7 @@ class Progress:
 
     def _answer(self, action: Action, percent: float | None) -> None:
         self.phase, self.mark = Phase.ANSWERED, percent
-        self.cues += action in (Action.COMPACT, Action.REWORD)
+        self.cues += action in CUES
         self.retries = self.retries + 1 if action is Action.RETRY else 0
         if action is Action.OVERFLOW:
             self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.

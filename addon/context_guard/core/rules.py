@@ -31,6 +31,10 @@ class Action(StrEnum):
     """The guard gives up, with a notice that names the cause."""
 
 
+CUES = Action.COMPACT, Action.REWORD
+"""The answers that make a client compact."""
+
+
 class Decision(NamedTuple):
     action: Action
     reason: str

@@ -20,7 +20,7 @@ from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core.items import typed_message
 from context_guard.core.model import Failure, Kind, Outcome, Refusal, Reply, Usage
-from context_guard.core.rules import Action
+from context_guard.core.rules import CUES, Action
 from context_guard.core.verdict import Verdict
 from context_guard.exchange import log
 from context_guard.exchange.runtime import Runtime, aside
@@ -71,8 +71,11 @@ class Exchange:
         """Raises if the request cannot be read, and then no thread has been touched."""
         client, request = clients.identify(head, body)
         runtime.catch_up()
-        request = request._replace(account=runtime.account_of(head))
-        verdict = runtime.guard.assess(request, runtime.clock(), _possible(client, reach))
+        origin = request.origin
+        if origin.habits and client.program in runtime.uncued:
+            origin = origin._replace(habits=origin.habits._replace(recovers_alone=False))
+        request = request._replace(origin=origin, account=runtime.account_of(head))
+        verdict = runtime.guard.assess(request, runtime.clock(), _possible(runtime, client, reach))
         exchange = cls(runtime, client, head, body, verdict)
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
@@ -191,7 +194,7 @@ class Exchange:
         return None
 
     def _on_refusal(self, refusal: Refusal, reach: Reach) -> Rendered | Redirect | None:
-        runtime, possible = self._runtime, _possible(self._client, reach)
+        runtime, possible = self._runtime, _possible(self._runtime, self._client, reach)
         self.verdict = runtime.guard.on_refusal(self.verdict, refusal, runtime.clock(), possible)
         log.decision(self.verdict)
         action, answer = self.verdict.decision.action, None
@@ -218,7 +221,8 @@ class Exchange:
             log.fault("a request was not recorded", error)
 
 
-def _possible(client: Client, reach: Reach) -> Set[Action]:
+def _possible(runtime: Runtime, client: Client, reach: Reach) -> Set[Action]:
+    answers = client.answers.keys() - (CUES if client.program in runtime.uncued else ())
     if reach is Reach.STATUS:
-        return {*client.answers, Action.RETRY}
-    return client.answers.keys() - client.need_a_status if reach is Reach.EVENTS else set()
+        return {*answers, Action.RETRY}
+    return answers - client.need_a_status if reach is Reach.EVENTS else set()

@@ -3,10 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from context_guard.apis import wire
@@ -14,9 +12,9 @@ from context_guard.apis.base import Api, Head
 from context_guard.apis.bodies import Bodies
 from context_guard.apis.body import Body
 from context_guard.apis.catalog import read_catalog
+from context_guard.clients.program import Program
 from context_guard.core.guard import Guard
 from context_guard.core.model import Kind, Reply
-from context_guard.core.rules import Action
 from context_guard.core.threads import Thread
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import EVERYONE, Scope
@@ -42,33 +40,15 @@ async def aside(size: int, work: Callable[[], Result]) -> Result:
     return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
 
 
-@dataclass
-class Totals:
-    """What has passed since the start."""
-
-    requests: int = 0
-    peak: Entry | None = None
-    interventions: Counter[str] = field(default_factory=Counter)
-    shortened: int = 0
-    """The most tokens taken out of a request that the backend then accepted."""
-    truncated: str = ""
-    """The warning, if a server has silently cut a request."""
-
-    def count(self, entry: Entry) -> None:
-        self.requests += 1
-        if entry.action != Action.FORWARD:
-            self.interventions[entry.action] += 1
-        if entry.outcome == "ok":
-            self.shortened = max(self.shortened, entry.shortened)
-        if entry.kind != Kind.SIDE:
-            self.peak = max(self.peak or entry, entry, key=lambda e: (e.percent or 0, e.tokens))
-
-
 class Runtime:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
         self.store: Store | None = None
-        self.totals = Totals()
+        self.on_entry: Callable[[Entry], None] = lambda _: None
+        self.on_warning: Callable[[str], None] = lambda _: None
+        """Told of what the user should know, even with the log out of sight."""
+        self.uncued: set[Program] = set()
+        """Agents whose own settings forbid them to compact by themselves."""
         self.dry_run = False
         """Log every decision and carry out none."""
         self.guard = Guard(bundled_table(), settings.rules)
@@ -100,8 +80,9 @@ class Runtime:
     def on_reply(self, verdict: Verdict, reply: Reply) -> None:
         request, believed, now = verdict.request, verdict.window, self.clock()
         if truncated := self.guard.on_reply(verdict, reply, now):
-            self.totals.truncated = log.truncated(request, truncated.window)
-            self.warn_once(("truncated", request.host, request.model), self.totals.truncated)
+            text = log.truncated(request, truncated.window)
+            if self.warn_once(("truncated", request.host, request.model), text):
+                self.on_warning(text)
         if request.kind is Kind.TURN:
             self.keeper.on_answered(verdict)
         if reply.context and believed and reply.context.input > believed.tokens:
@@ -111,7 +92,7 @@ class Runtime:
                 self.warn_once(("wrong", Scope.of(request)), text)
 
     def record(self, entry: Entry, thread: Thread) -> None:
-        self.totals.count(entry)
+        self.on_entry(entry)
         self._save([entry], [] if entry.kind == Kind.SIDE else [thread])
 
     def read_catalog(self, head: Head, body: bytes) -> None:
@@ -121,10 +102,11 @@ class Runtime:
         self.guard.windows.on_catalog(head.host, account, models, self.clock())
         self._save([], [])
 
-    def warn_once(self, key: Hashable, text: str) -> None:
-        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
+    def warn_once(self, key: Hashable, text: str) -> bool:
+        if is_news := key not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(key)
             log.logger.warning(f"ctxguard: {text}")
+        return is_news
 
     def _save(self, entries: list[Entry], threads: list[Thread]) -> None:
         windows = self.guard.windows.take_news()

@@ -45,6 +45,24 @@ class Entry(NamedTuple):
     def percent(self) -> float | None:
         return 100 * self.tokens / self.window if self.window else None
 
+    @property
+    def reached(self) -> int:
+        """The most that the thread held during the exchange. Every peak is the largest of these."""
+        return max(self.tokens, self.tokens_after)
+
+    @property
+    def share(self) -> float | None:
+        return 100 * self.reached / self.window if self.window else None
+
+    @property
+    def is_compaction(self) -> bool:
+        """One that happened."""
+        return self.kind == "compaction" and self.outcome == "ok"
+
+    @property
+    def is_rescue(self) -> bool:
+        return self.action == "fit" and self.outcome == "ok"
+
 
 def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
     request, window, meter = verdict.request, verdict.window, verdict.thread.meter

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from context_guard.cli.setup import Problem
 from context_guard.clients import PROGRAMS
+from context_guard.clients.program import Launch, Program
 from context_guard.settings.table import bundled_table
 
 
@@ -39,12 +41,41 @@ _AGENTS_HOSTS = (name for program in PROGRAMS.values() for name in program.hosts
 MODEL_HOSTS = [*map(Host, sorted({*_AGENTS_HOSTS, *bundled_table().hosts, *_CLOUD_HOSTS}))]
 
 
+_URL_VARIABLES = (
+    *("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "ANTHROPIC*_BASE_URL"),
+    *(pattern for program in PROGRAMS.values() for pattern in program.url_variables),
+)
+# TOML, JSON with or without comments, .env files and command lines all say it much alike.
+_BASE_URL = re.compile(
+    r"""(?:base[_-]?url|"api")["']?\s*[:= ]\s*["']?(https?://[^\s"',]+)""", re.IGNORECASE
+)
+_REFERENCE = re.compile(r"(?:\{env:|\$\{?)(\w+)\}?")
+
+
+def configured_hosts(launch: Launch, agent: Program | None) -> list[Host]:
+    """Those of the base URLs in the environment, and in the agent's own configuration."""
+    variables = agent.variables(launch) if agent else launch.environ
+    urls = [
+        value
+        for name, value in variables.items()
+        if any(fnmatchcase(name, pattern) for pattern in _URL_VARIABLES)
+    ]
+    for text in agent.configuration(launch) if agent else ():
+        urls += _BASE_URL.findall(_REFERENCE.sub(lambda name: variables.get(name[1], ""), text))
+    return [*filter(None, map(_host_in, urls))]
+
+
 def parse_host(text: str) -> Host:
+    if host := _host_in(text):
+        return host
+    raise Problem(f"--host {text!r} is not a name, name:port or URL")
+
+
+def _host_in(text: str) -> Host | None:
     with suppress(ValueError):
         url = urlsplit(text if "://" in text else f"//{text}")
-        if url.hostname:
-            return Host(url.hostname, url.port)
-    raise Problem(f"--host {text!r} is not a name, name:port or URL")
+        return Host(url.hostname, url.port) if url.hostname else None
+    return None
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from mitmproxy import connection, http
 
-from context_guard.cli.hosts import Host, exemptions, exempts, variable
+from context_guard.cli.run.hosts import Host, exemptions, exempts, variable
 from context_guard.cli.setup import Problem
 
 

@@ -1,0 +1,3 @@
+from context_guard.cli.main import main
+
+main()

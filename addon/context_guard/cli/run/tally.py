@@ -1,0 +1,59 @@
+"""What passed during a run, for the line at its end."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from context_guard.core.model import Kind
+from context_guard.core.rules import CUES, Action
+from context_guard.store.ledger import Entry
+
+_DEEDS = {
+    "compacted": "had the agent compact",
+    Action.PAUSE: "paused",
+    "rescued": "rescued a request by shortening it",
+    Action.OVERFLOW: "stopped a request that could not fit",
+}
+
+
+@dataclass
+class Tally:
+    requests: int = 0
+    peak: Entry | None = None
+    deeds: Counter[str] = field(default_factory=Counter)
+    _cued: set[str] = field(default_factory=set)
+
+    def count(self, entry: Entry) -> None:
+        self.requests += 1
+        if entry.kind == Kind.SIDE:
+            return
+        self.peak = max(self.peak or entry, entry, key=lambda e: (e.share or 0, e.reached))
+        self.deeds[entry.action] += 1
+        self.deeds["rescued"] += entry.is_rescue
+        if entry.action in CUES:
+            self._cued.add(entry.thread)
+        elif entry.is_compaction and entry.thread in self._cued:
+            self._cued.remove(entry.thread)
+            self.deeds["compacted"] += 1
+
+    def __str__(self) -> str:
+        if not self.requests:
+            return (
+                "warning: no model traffic passed through the guard. "
+                "If the model is on another host, name it with --host."
+            )
+        peak = self.peak
+        use = f"peak {peak.reached if peak else 0:,} tokens"
+        if peak and peak.window:
+            use += f" ({peak.share:.0f}% of {peak.window:,})"
+        done = [
+            f"{words} {_times(self.deeds[deed])}"
+            for deed, words in _DEEDS.items()
+            if self.deeds[deed]
+        ]
+        done += ["asked for a compaction that did not come"] * bool(self._cued)
+        requests = f"{self.requests} request{'s' * (self.requests > 1)}"
+        return f"{use} in {requests}; {', '.join(done) or 'did not step in'}"
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")

@@ -1,0 +1,77 @@
+"""What `ctxguard run` has to know of an agent in order to start it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from glob import escape, glob
+from pathlib import Path
+from string import Template
+from typing import NamedTuple
+
+
+class Launch(NamedTuple):
+    """An agent's start, as it would be without the guard."""
+
+    arguments: Sequence[str]
+    environ: Mapping[str, str]
+    folder: Path
+
+    def files(self, *patterns: str) -> Iterator[Path]:
+        """A pattern may hold variables. A relative one is sought in the folder and above it."""
+        escaped = {name: escape(value) for name, value in self.environ.items() if value}
+        for pattern in patterns:
+            with suppress(KeyError):
+                named = Template(pattern).substitute(escaped)
+                for folder in (self.folder, *self.folder.parents):
+                    yield from (folder / found for found in glob(named, root_dir=folder))  # noqa: PTH207
+                    if named.startswith("/"):
+                        break
+
+
+class Additions(NamedTuple):
+    """What the guard brings to a launch."""
+
+    variables: Mapping[str, str]
+    status_command: str
+    """Prints a line for a status bar."""
+
+
+@dataclass(frozen=True)
+class Program:
+    command: str
+    tested_version: str
+    hosts: tuple[str, ...]
+    """Where its makers serve models."""
+    config_files: tuple[str, ...] = ()
+    url_variables: tuple[str, ...] = ()
+    """Globs for those that name a model's address, besides the SDKs' own."""
+    also_runs_as: str = ""
+    """A pattern for the paths of its processes that do not bear its name."""
+    ca_variable: str = "NODE_EXTRA_CA_CERTS"
+
+    def is_at(self, path: str) -> bool:
+        named = re.fullmatch(rf"\.?{self.command}(?:\.\w+)?", Path(path.strip()).name)
+        return bool(named or (self.also_runs_as and re.search(self.also_runs_as, path)))
+
+    def configuration(self, launch: Launch) -> Iterator[str]:
+        """The texts in which it may be told of a base URL."""
+        yield " ".join(launch.arguments)
+        for path in launch.files(*self.config_files):
+            with suppress(OSError):
+                yield path.read_text("utf-8", "replace")
+
+    def variables(self, launch: Launch) -> Mapping[str, str]:
+        """Its environment, with what its own settings add."""
+        return launch.environ
+
+    def obstacle(self, launch: Launch) -> str | None:
+        """Why it would fail behind the guard, if it would."""
+        return None
+
+    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+        return ()
+
+    def takes_cues(self, launch: Launch) -> bool:
+        """False if its settings forbid it to compact by itself."""
+        return True
