@@ -1,6 +1,6 @@
 import pytest
 
-from context_guard.settings.model import SettingsError
+from context_guard.settings.errors import SettingsError
 from context_guard.settings.sources import resolve
 from rig import ROOT
 
@@ -20,7 +20,21 @@ def load(tmp_path):
 
 def test_defaults(load, tmp_path):
     resolved = load()
-    assert [*dict(resolved.settings).values()] == [True, 65, 69, "auto", 10, {}, True, True, "", ""]
+    assert [*dict(resolved.settings).values()] == [
+        True,
+        65,
+        69,
+        None,
+        None,
+        "auto",
+        10,
+        {},
+        {},
+        True,
+        True,
+        "",
+        "",
+    ]
     assert resolved.state == tmp_path / "ctxguard.db"
 
 
@@ -119,5 +133,54 @@ def test_thresholds_are_clamped_with_a_warning(load, soft, hard, used):
 def test_a_file_in_format_1_opens_whole(load, tmp_path):
     resolved = load((ROOT / "tests/fixtures/settings-1.yaml").read_bytes())
     windows = {"gpt-5*": 200_000, "local": 65_536}
-    assert [*dict(resolved.settings).values()][:7] == [True, 60, 72.5, "compact", 5, windows, False]
+    assert [*dict(resolved.settings).values()][:10] == [
+        True,
+        60,
+        72.5,
+        None,
+        None,
+        "compact",
+        5,
+        windows,
+        {},
+        False,
+    ]
     assert resolved.state == tmp_path / "elsewhere.db"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"content": "models:\n  Claude-*:\n    hard_tokens: 300k\n    action: Warn\n  idle:\n"},
+        {"content": "models: {claude-*: {hard_tokens: '300,000', action: warn}}"},
+        {"CTXGUARD_MODELS": "claude-*:hard_tokens=300,000, action=warn"},
+        {"CTXGUARD_MODELS": "claude-*: hard_tokens=300k; claude-*.action=warn"},
+        {"CTXGUARD_MODELS": '{"claude-*": {"hard_tokens": 300000, "action": "warn"}}'},
+        {"options": {"ctxguard_models": ["claude-*:hard_tokens=0.3M", "claude-*: {action: warn}"]}},
+    ],
+)
+def test_models_from_every_source(load, source):
+    assert load(**source).settings.models == {
+        "claude-*": {"hard_tokens": 300_000, "action": "warn"}
+    }
+
+
+def test_a_models_name_may_hold_a_colon_or_a_dot(load):
+    settings = load(CTXGUARD_MODELS="qwen2.5:7b:soft_tokens=8k", CTXGUARD_HARD_TOKENS="9k").settings
+    assert settings.rules_for("qwen2.5:7b")[-2:] == (8000, 9000)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("hard_tokens: 70%", "hard_tokens: '70%' is not a token count"),
+        ("models:\n  gpt: 300k", "gpt: expected settings under it"),
+        ("models:\n  gpt:\n  hard_tokens: 300k", "hard_tokens: expected settings under it"),
+        ("models:\n  gpt:\n    hard_token: 300k", "did you mean hard_tokens"),
+        ("models:\n  gpt:\n    action: stop", "gpt: action"),
+        ("models: hard_tokens=3k", "not MODEL:NAME=VALUE"),
+    ],
+)
+def test_a_bad_threshold_is_named(load, content, said):
+    with pytest.raises(SettingsError, match=said):
+        load(content)

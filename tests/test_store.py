@@ -100,6 +100,20 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
     assert refused.limits["tokens"].size == json.loads(old_threads[1][3])["meter"]["rejected"] - 1
 
 
+def test_a_file_in_format_2_opens_whole(path):
+    run_sql(path, (ROOT / "tests/fixtures/store-2.sql").read_text())
+    with Database(path) as database:
+        (_, refused), (thread,), windows = (
+            database.ledger(0),
+            database.threads(0),
+            database.windows(),
+        )
+        assert database.salt(b"").hex().startswith("d57c28de")
+    assert (refused.reason, refused.hard_tokens) == ("the backend refused the turn", None)
+    assert (thread.limits["tokens"].size, thread.place.folder) == (11_859, "")
+    assert sorted(fact.tokens for fact in windows.values()) == [48, 11_860]
+
+
 def test_the_commands_read_that_file_before_any_guard_has(path):
     released_file(path)
     before, command = path.read_bytes(), [BIN / "ctxguard", "--confdir", path.parent]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from context_guard.proxy.view import bar
+from context_guard.display.words import bar
 from rig import samples
 from rig.backend import Backend
 from rig.caller import Caller, Heard, tool_step

@@ -21,7 +21,10 @@ def yaml_file(tmp_path):
 def test_version_and_help(ctxguard):
     assert ctxguard("--version").stdout == f"ctxguard {__version__}\n"
     help = ctxguard("--help").stdout
-    assert all(name in help for name in ("run", "proxy", "status", "report", "config", "doctor"))
+    assert all(
+        name in help
+        for name in ("run", "proxy", "status", "line", "show", "report", "config", "doctor")
+    )
 
 
 def test_proxy_listens_on_loopback_with_the_addon(command, backend, start, tmp_path):
@@ -49,6 +52,7 @@ def test_status(ctxguard, history):
         "level": "ok",
         "turns_left": 1,
         "last_seen": gauge["last_seen"],
+        **dict.fromkeys(("folder", "label", "parent")),
     }
     assert (unknown["window"], unknown["percent"], unknown["turns_left"]) == (None, None, None)
     screen = ctxguard("status").stdout
@@ -108,6 +112,12 @@ def test_config_shows_where_each_value_came_from(ctxguard, yaml_file):
             ["unset", "action"],
             "action:\n# Kept\nnotice: no\n",
         ),
+        (
+            "models:\n  A*:\n    action: warn  # a\n",
+            ["set", "models", "a*:hard_tokens=3k,b:action=pause"],
+            "models:\n  A*:\n    action: warn  # a\n    hard_tokens: 3000\n  b:\n    action: pause\n",
+        ),
+        ("", ["set", "hard_tokens", "300k"], "hard_tokens: 300000\n"),
         ("hard_percent: high\n", ["set", "hard_percent", "70"], "hard_percent: 70\n"),
         ("action:\xa0warn\n", ["set", "action", "pause"], "action: pause\n"),
     ],

@@ -86,7 +86,7 @@ def test_a_new_model_or_threshold_resets_the_mark():
     assert [driver.turn(70_000), driver.turn(70_000)] == ["pause", "forward"]
     assert driver.turn(70_000, model="big") == "pause"
     driver.turn(70_000, model="big")
-    driver.guard.rules = type(driver.guard.rules)(65, 70, 10, driver.guard.rules.mode)
+    driver.rules = driver.rules._replace(hard=70)
     assert driver.turn(70_000, model="big") == "pause"
 
 

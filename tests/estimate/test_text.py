@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mitmproxy import optmanager
+from mitmproxy import options, optmanager
 from pydantic_core import core_schema
 
 from context_guard.estimate.text import text_tokens
-from context_guard.settings.model import Settings
 from rig import samples
 from rig.formats import count
 
@@ -20,7 +19,7 @@ KINDS = {
     "code": Path(optmanager.__file__).read_text("utf-8"),
     "long code": Path(core_schema.__file__).read_text("utf-8"),
     "prose": (Path(__file__).parents[1] / "fixtures" / "prose.txt").read_text("utf-8"),
-    "JSON": json.dumps(Settings.model_json_schema()),
+    "JSON": json.dumps(optmanager.dump_dicts(options.Options())),
     "logs": samples.logs(20_000),
     "CSV": "\n".join(ROWS),
     "base64": base64.b64encode(rng.randbytes(30_000)).decode(),

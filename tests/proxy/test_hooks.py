@@ -55,7 +55,7 @@ def test_each_flow_gets_a_mark_and_a_comment(send):
         ":yellow_circle:",
         ":stop_sign:",
     ]
-    assert "of 10,000 tokens; window source: override); paused" in paused.comment
+    assert paused.comment.startswith("ctxguard: paused: 7")
     assert json.loads(json.dumps(paused.metadata["ctxguard"]))["action"] == "pause"
 
 

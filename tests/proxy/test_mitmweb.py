@@ -1,54 +1,176 @@
-"""mitmweb in a real browser."""
+"""mitmweb in a real browser, typed at key by key."""
+
+import subprocess
+import time
 
 import pytest
 from mitmproxy import contentviews
 from playwright.sync_api import expect
 
-from rig.caller import Caller
-from rig.proxy import free_port, wait_for
+from context_guard.proxy.edits import SETTLE_SECONDS
+from rig import samples
+from rig.agents import AppServer, Codex
+from rig.caller import Caller, tool_step
+from rig.proxy import BIN, Proxy, bare_environment, free_port, wait_for
 
 HAS_VIEWS = hasattr(contentviews, "Contentview")
 
 
 @pytest.fixture
-def proxy(guard, browser):
-    port = free_port()
-    web = ["--web-port", str(port), "--no-web-open-browser"]
-    proxy = guard(
-        *web, *["--set", "web_password=dummy"] * HAS_VIEWS, tool="mitmweb", windows="*=100k"
-    )
-    wait_for(lambda: "Web server listening" in proxy.log)
-    browser.goto(f"http://127.0.0.1:{port}/?token=dummy")
-    return proxy
+def web(start, backend, browser, tmp_path):
+    """Starts `ctxguard proxy --web`, and opens it."""
+
+    def web(**settings):
+        port = free_port()
+        arguments = ["--web-port", str(port), "--no-web-open-browser"]
+        arguments += ["--set", "web_password=dummy"] * HAS_VIEWS
+        proxy = Proxy(tmp_path / "guard", backend.url, *arguments, scripts=(), **settings)
+        proxy.command[:1] = BIN / "ctxguard", "proxy", "--web"
+        start(proxy)
+        wait_for(lambda: "Web server listening" in proxy.log)
+        browser.goto(f"http://127.0.0.1:{port}/?token=dummy")
+        return proxy
+
+    return web
 
 
-def test_a_threshold_edited_in_the_options_page_applies_to_the_next_request(proxy, browser):
-    caller = Caller(proxy.url)
-    caller.say("say 50000")
-    assert caller.say("next").action is None
-    expect(browser.get_by_text("🟢")).to_have_count(2)
-
+def open_options(browser):
     browser.get_by_text("Options", exact=True).first.click()
     browser.get_by_text("Edit Options").click()
-    field = browser.locator("input[name=ctxguard_hard_percent]")
-    expect(field).to_have_value("69")
-    with browser.expect_response(lambda reply: reply.request.method == "PUT" and reply.ok):
-        field.fill("45")
-    assert caller.say("next").action == "pause"
+
+
+def press(browser, name, keys, *, between=lambda: None):
+    """Returns the status with which each keystroke was answered."""
+    field, statuses = browser.locator(f"[name=ctxguard_{name}]"), []
+    field.click()
+    field.press("Control+a")
+    for key in keys:
+        with browser.expect_response(lambda reply: reply.request.method == "PUT") as reply:
+            browser.keyboard.type(key)
+        statuses.append(reply.value.status)
+        between()
+        time.sleep(0.12)  # Any faster, and mitmweb's echo of one key overwrites the next.
+    return statuses
+
+
+def test_a_threshold_typed_key_by_key_never_acts_on_half_a_number(web, browser):
+    caller = Caller(web(windows="*=100k").url)
+    caller.say("say 26000")
+    open_options(browser)
+    expect(browser.get_by_text("10 to 100")).to_be_visible()
+    actions = []
+
+    def turn():
+        actions.append(caller.say("next").action)
+
+    assert press(browser, "hard_percent", "75", between=turn) == [400, 200]
+    expect(browser.locator("[name=ctxguard_hard_percent]")).to_have_value("75")
+    assert press(browser, "hard_percent", "150") == [400, 200, 400]
+    time.sleep(SETTLE_SECONDS + 0.5)
+    turn()
+    assert actions == [None] * 3, "neither the 7 nor the 15 applied"
+
+    press(browser, "hard_percent", "20")
+    wait_for(lambda: caller.say("next").action == "pause")
+
+
+def test_a_window_a_model_and_a_file_apply_once_they_have_stood(web, browser, tmp_path):
+    proxy = web()
+    caller, windows = Caller(proxy.url), set()
+
+    def window():
+        return caller.say("hi").headers["x-ctxguard-window"]
+
+    open_options(browser)
+    press(browser, "windows", "gpt*=200000", between=lambda: windows.add(window()))
+    assert windows == {"272000"}
+    press(browser, "models", "gpt*:soft_tokens=2k")
+    press(browser, "state", "~/my.db")
+    wait_for((tmp_path / "guard/my.db").exists)
+    assert window() == "200000"
+    assert caller.say("word " * 3000).headers["x-ctxguard-level"] == "soft"
+    made = {path.name for path in tmp_path.rglob("*-wal")}
+    assert made == {"my.db-wal"} and not (tmp_path / "guard/my").exists()
+
+
+def test_the_list_says_what_was_decided(web, browser, backend):
+    proxy = web(windows="gpt*=100k")
+    paused = Caller(proxy.url)
+    for message in ("say 70000", "paused", "sent again"):
+        paused.say(message)
+    Caller(proxy.url, model="mystery").say("hi")
+    backend.most_images = 1
+    images = [{"type": "input_image", "image_url": f"{n}.png"} for n in range(3)]
+    Caller(proxy.url).send(tool_step(images))
+
+    comments = browser.locator("td.col-comment")
+    starts = "forwarded", "paused", "forwarded", "forwarded", "told to retry", "shortened by"
+    expect(comments).to_contain_text([f"ctxguard: {start}" for start in starts])
+    expect(comments.nth(3)).to_contain_text("ctxguard config set windows mystery=128k")
+    marks = [mark.strip() for mark in browser.locator("td.col-path .marker").all_inner_texts()]
+    assert [mark[0] for mark in marks] == [*"🟢🛑⚠❔🛑✂"]
+    expect_found(browser, "~marker stop_sign", 3)
+    expect_found(browser, '~comment "window unknown"', 1)
+
+    expect_found(browser, "~comment paused", 1)
+    comments.first.click()
+    browser.get_by_text("Replay", exact=True).first.click()
+    expect(comments).to_have_count(0)
+
+
+def expect_found(browser, search, count):
+    browser.get_by_text("Flow List", exact=True).or_(
+        browser.get_by_text("Start", exact=True)
+    ).first.click()
+    browser.get_by_placeholder("Search").fill(search)
+    expect(browser.locator("td.col-comment")).to_have_count(count)
+
+
+def view_of(browser, tab):
+    browser.locator("td.col-comment").first.click()
+    browser.locator(".flow-detail").get_by_text(tab, exact=True).click()
+    browser.get_by_text("View:").click()
+    browser.get_by_text("ctxguard", exact=True).click()
+    expect(browser.locator(".flow-detail")).to_contain_text("What the guard did")
+    return browser.locator(".flow-detail").inner_text()
 
 
 @pytest.mark.skipif(not HAS_VIEWS, reason="content views need mitmproxy 12")
-@pytest.mark.parametrize("websocket", [False, True])
-def test_the_content_view_shows_the_latest_turn(proxy, browser, websocket):
-    caller = Caller(proxy.url, websocket=websocket)
-    caller.say("say 70000")
+def test_the_view_tells_the_story_that_show_does(web, browser, tmp_path):
+    caller = Caller(web(windows="*=100k").url)
+    caller.send(tool_step(samples.logs(75_000)))
     caller.say("next")
-    expect(browser.get_by_text("🛑")).to_be_visible()
-    browser.get_by_text("🛑").click()
-    browser.locator(".flow-detail").get_by_text(
-        "WebSocket" if websocket else "Request", exact=True
-    ).click()
-    browser.get_by_text("View:").click()
-    browser.get_by_text("ctxguard", exact=True).click()
-    for text in ("pause: a person has just typed a message", "source: override", "tool output"):
-        expect(browser.locator(".flow-detail")).to_contain_text(text)
+    expect_found(browser, "~marker stop_sign", 1)
+    view = view_of(browser, "Request")
+    assert "pause: a person has just typed a message" in view and "source: override" in view
+
+    def shown():
+        show = [BIN / "ctxguard", "--confdir", tmp_path / "guard", "show"]
+        text = subprocess.check_output(show, env=bare_environment(tmp_path), text=True)
+        return "paused" in text and text.partition("Made of")[2]
+
+    assert wait_for(shown).split() == view.partition("Made of")[2].split()
+
+
+def test_a_codex_socket_that_was_held_back_stays_findable(need, web, browser, backend, tmp_path):
+    need("codex")
+    proxy = web(windows="*=100k")
+    codex = Codex(tmp_path).connect(proxy.url, home_url=backend.url)
+    with AppServer(codex) as editor:
+        editor.say("say 70000")
+        assert "Paused" in editor.say("Next.")
+        editor.compact()
+        assert editor.say("Go on.") == "Carrying on."
+    for search in (
+        "~meta \"'level': '(soft|hard)'\"",
+        "~meta \"'kind': 'compaction'\"",
+        "~marker stop_sign",
+    ):
+        expect_found(browser, "~comment nothing", 0)
+        expect_found(browser, search, 1)
+    expect(browser.locator("td.col-comment")).to_contain_text("ctxguard: paused 1, compacted 1 in")
+    if HAS_VIEWS:
+        view = view_of(browser, "WebSocket")
+        turns = view.partition("Turns on this socket")[2].partition("The latest")[0]
+        assert view.count("Decision") == 1
+        assert all(word in turns for word in ("forwarded turn", "paused: a person", "compacted"))

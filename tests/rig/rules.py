@@ -26,8 +26,9 @@ def item(part, tokens, call="", key=None):
 
 
 class Driver:
-    def __init__(self, mode="auto", repeat=10):
-        self.guard = Guard(TABLE, Rules(65, 69, repeat, Mode(mode)))
+    def __init__(self, mode="auto", repeat=10, **in_tokens):
+        self.guard = Guard(TABLE, lambda _: self.rules)
+        self.rules = Rules(65, 69, repeat, Mode(mode), **in_tokens)
         self.now = 1_000_000
         self._possible = {}
 

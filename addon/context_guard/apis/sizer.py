@@ -196,5 +196,11 @@ def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
                 yield from _strings(field, name)
 
 
+def tool_name(name: str, namespace: Any) -> str:
+    """Codex gives an MCP server's tools a namespace, where others give them a prefix."""
+    served = isinstance(namespace, str) and namespace.startswith("mcp")
+    return label(f"{namespace.rstrip('_')}__{name}" if served else name)
+
+
 def _name_of(tool: Json) -> str:
     return label((tool.get("function") or tool).get("name") or tool.get("type") or "")

@@ -84,11 +84,11 @@ def array(source: Json, key: str) -> list[Any]:
     return value
 
 
-def label(value: Any) -> str:
+def label(value: Any, longest: int = 120) -> str:
     """A name from traffic, made fit for a log line."""
     if not isinstance(value, str):
         raise Unreadable("a name in it is not text")
-    name = value[:120]
+    name = value[:longest]
     return name if name.isprintable() else "".join(c if c.isprintable() else "?" for c in name)
 
 

@@ -12,9 +12,10 @@ from context_guard.cli.yaml_edit import edit
 from context_guard.core.model import Request
 from context_guard.core.windows import Basis, Facts, Scope, Source
 from context_guard.settings.file import FILE_KEYS
-from context_guard.settings.model import IN_MEMORY, unknown_name
-from context_guard.settings.sources import config_path
+from context_guard.settings.model import as_text, unknown_name
+from context_guard.settings.places import IN_MEMORY, config_path
 from context_guard.settings.table import bundled_table
+from context_guard.store import reading
 
 
 def show(setup: Setup) -> None:
@@ -74,7 +75,8 @@ def _windows_table(setup: Setup) -> Table:
 
     for pattern, tokens in windows.overrides.items():
         table.add_row(pattern, f"{tokens:,}", Source.OVERRIDE, "every host")
-    clients = {(e.host, e.model): e.client for e in setup.ledger(0)}
+    with setup.store() as database:
+        clients = reading.clients(database.connection) if database else {}
     for scope, thread in sorted({(scope, thread) for scope, (_, thread) in facts}):
         where = scope.host + " (long context)" * scope.long_context + f" {thread[-8:]}".rstrip()
         profile = clients.get((scope.host, scope.model), "")
@@ -95,8 +97,4 @@ def _table(*headings: str) -> Table:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{model}={tokens}" for model, tokens in value.items()) or "none"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:g}" if isinstance(value, float) else str(value) or "the default"
+    return as_text(value) or "the default"

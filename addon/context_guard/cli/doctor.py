@@ -15,14 +15,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from context_guard import __version__
-from context_guard.cli import server
+from context_guard.cli import local_server
 from context_guard.cli.run import processes
 from context_guard.cli.run.hosts import MODEL_HOSTS, exemptions, exempts, variable
 from context_guard.cli.run.trust import AGENTS_CA_VARIABLES, CA_FILE
 from context_guard.cli.setup import Finding, Problem, Setup, console
 from context_guard.clients import PROGRAMS
 from context_guard.proxy.bypass import bypasses
-from context_guard.settings.model import SettingsError
+from context_guard.settings.errors import SettingsError
 
 _COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 
@@ -36,7 +36,7 @@ def examine(setup: Setup, environ: Mapping[str, str], url: str | None) -> bool:
         "shell": _shell(setup.confdir / CA_FILE, environ),
         "run": _guards(setup),
         "mitmproxy": _options(setup),
-        "server": server.compare(setup, url) if url else iter(()),
+        "server": local_server.compare(setup, url) if url else iter(()),
     }
     table = Table("", "", Column(overflow="fold"), box=None, show_header=False)
     grades = set()

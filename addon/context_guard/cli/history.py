@@ -1,41 +1,67 @@
-"""The ledger, thread by thread."""
+"""One thread, as the store remembers it."""
 
-from collections import defaultdict
+import re
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import zip_longest
 
 from context_guard.core.model import Kind
+from context_guard.core.threads import Thread
+from context_guard.display import story
+from context_guard.store import reading
+from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
 
 
 @dataclass(frozen=True)
 class History:
+    thread: Thread
     entries: list[Entry]
-    """One thread's turns and compactions, oldest first."""
+    """Its turns and compactions, oldest first."""
+
+    @classmethod
+    def of(
+        cls, database: Database, host: str, id: str, since: float = 0, most: int = -1
+    ) -> "History":
+        db = database.connection
+        return cls(reading.thread(db, host, id), reading.entries(db, host, id, since, most))
 
     @property
     def last(self) -> Entry:
         return self.entries[-1]
 
+    @property
+    def last_turn(self) -> Entry:
+        return next((e for e in reversed(self.entries) if e.kind == Kind.TURN), self.last)
+
+    @property
+    def name(self) -> str:
+        """Empty if nothing but its id tells it from the others."""
+        place = self.thread.place
+        return place.label or re.split(r"[/\\]", place.folder.rstrip("/\\"))[-1]
+
+    @property
+    def short_id(self) -> str:
+        return self.thread.id[-8:]  # Codex's ids begin with the time.
+
+    @cached_property
+    def story(self) -> story.Story:
+        return story.story(self.thread.contents, story.events(self.entries))
+
+    @cached_property
     def steps(self) -> list[tuple[Entry, int]]:
-        """Each turn that directly followed another, with the tokens that it added."""
+        """Each turn, with the tokens that its reply and the next request added."""
         return [
-            (after, max(0, _growth(before, after)))
-            for before, after in pairwise(self.entries)
-            if before.kind == after.kind == Kind.TURN and before.model == after.model
+            (entry, _growth(entry, after if after and after.model == entry.model else None))
+            for entry, after in zip_longest(self.entries, self.entries[1:])
+            if entry.kind == Kind.TURN
         ]
 
 
-def histories(ledger: list[Entry]) -> list[History]:
-    """The most recently active first."""
-    threads = defaultdict(list)
-    for entry in ledger:
-        if entry.kind != Kind.SIDE:
-            threads[entry.host, entry.thread].append(entry)
-    return sorted(map(History, threads.values()), key=lambda history: -history.last.at)
-
-
-def _growth(before: Entry, after: Entry) -> int:
+def _growth(before: Entry, after: Entry | None) -> int:
+    size = max(before.tokens, before.input_tokens or 0)
+    following = after.tokens - size if after else 0
     # A pinned meter reads as full whatever the request's size, so then compare the estimates.
-    pinned = any(entry.tokens == entry.window for entry in (before, after))
-    return after.makeup.total - before.makeup.total if pinned else after.tokens - before.tokens
+    if after and any(entry.tokens == entry.window for entry in (before, after)):
+        following = after.makeup.total - before.makeup.total
+    return max(0, before.tokens_after - size, following)

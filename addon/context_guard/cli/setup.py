@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from rich.console import Console
 
 from context_guard.core.windows import Facts, Windows
-from context_guard.settings.model import SettingsError
-from context_guard.settings.sources import OPTION_PREFIX, Resolved, resolve
+from context_guard.settings.errors import SettingsError
+from context_guard.settings.places import OPTION_PREFIX, mitmproxy_files
+from context_guard.settings.sources import Resolved, resolve
 from context_guard.settings.table import bundled_table
 from context_guard.store.database import Database
-from context_guard.store.ledger import Entry
 
 # Markup is off because names from traffic are printed.
 console = Console(markup=False, emoji=False, highlight=False)
@@ -36,14 +36,13 @@ class Setup:
 
     def mitmproxy_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {}
-        for path in (self.confdir / "config.yaml", self.confdir / "config.yml"):
-            if path.is_file():
-                from mitmproxy import exceptions, optmanager  # Slow to load.
+        for path in mitmproxy_files(self.confdir):
+            from mitmproxy import exceptions, optmanager  # Slow to load.
 
-                try:
-                    options |= optmanager.parse(path.read_text("utf-8"))
-                except (exceptions.OptionsError, UnicodeDecodeError) as error:
-                    raise SettingsError(f"{path}: {error}") from None
+            try:
+                options |= optmanager.parse(path.read_text("utf-8"))
+            except (exceptions.OptionsError, UnicodeDecodeError) as error:
+                raise SettingsError(f"{path}: {error}") from None
         return options
 
     def guard_options(self) -> dict[str, Any]:
@@ -73,7 +72,3 @@ class Setup:
             facts = database.windows() if database else {}
         windows.apply(facts)
         return windows, facts
-
-    def ledger(self, since: float) -> list[Entry]:
-        with self.store() as database:
-            return database.ledger(since) if database else []

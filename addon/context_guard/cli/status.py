@@ -11,11 +11,12 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from context_guard.cli.history import History, histories
+from context_guard.cli.history import History
 from context_guard.cli.setup import Setup, console
-from context_guard.core.rules import Level, Mode, Rules
+from context_guard.core.rules import Level
 from context_guard.core.threads import IDLE_SECONDS
-from context_guard.proxy.view import bar
+from context_guard.display.words import bar
+from context_guard.store import reading
 
 _RECENT_STEPS = 10
 _COLOURS = {Level.OK: "green", Level.SOFT: "yellow", Level.HARD: "red"}
@@ -35,34 +36,37 @@ class Gauge(NamedTuple):
     level: Level
     turns_left: int | None
     last_seen: float
+    folder: str | None
+    label: str | None
+    parent: str | None
 
 
 def show(setup: Setup, *, watch: bool, as_json: bool) -> None:
-    def gauges() -> list[Gauge]:
-        return [gauge(history) for history in histories(setup.ledger(time.time() - IDLE_SECONDS))]
-
     with suppress(KeyboardInterrupt):
         if as_json:
             while True:
-                print(json.dumps([gauge._asdict() for gauge in gauges()]), flush=True)
+                print(
+                    json.dumps([gauge(history)._asdict() for history in _active(setup)]), flush=True
+                )
                 if not watch:
                     return
                 time.sleep(1)
         elif watch:
             with Live(console=console, auto_refresh=False) as live:
                 while True:
-                    live.update(_table(gauges()), refresh=True)
+                    live.update(_table(_active(setup)), refresh=True)
                     time.sleep(1)
         else:
-            console.print(_table(gauges()))
+            console.print(_table(_active(setup)))
 
 
 def gauge(history: History) -> Gauge:
     last = history.last
     tokens, window = last.tokens_after, last.window
     percent = 100 * tokens / window if window else None
-    pace = fmean([growth for _, growth in history.steps()[-_RECENT_STEPS:]] or [0])
-    room = max(0, window * last.hard_percent / 100 - tokens) if window else None
+    pace = fmean([growth for _, growth in history.steps[-_RECENT_STEPS:] if growth] or [0])
+    room = None if (hard := last.rules.hard_at(window)) is None else max(0, hard - tokens)
+    place = history.thread.place
     return Gauge(
         last.thread,
         last.host,
@@ -72,14 +76,38 @@ def gauge(history: History) -> Gauge:
         window,
         last.window_source,
         None if percent is None else round(percent, 1),
-        Rules(last.soft_percent, last.hard_percent, 0, Mode.AUTO).level(percent),
+        last.rules.level(tokens, window),
         0 if room == 0 else int(room // pace) if room and pace else None,
         last.at,
+        place.folder or None,
+        place.label or None,
+        place.parent or None,
     )
 
 
-def _table(gauges: list[Gauge]) -> RenderableType:
-    if not gauges:
+def _active(setup: Setup) -> list[History]:
+    since = time.time() - IDLE_SECONDS
+    with setup.store() as database:
+        if database is None:
+            return []
+        threads = reading.active(database.connection, since)
+        return [History.of(database, *thread, since, 2 * _RECENT_STEPS) for thread in threads]
+
+
+def _by_family(histories: list[History]) -> list[tuple[bool, History]]:
+    """Subagents under the thread that started it all, and the most recently active family first."""
+    parents = {history.thread.id: history.thread.place.parent for history in histories}
+    families: dict[str, list[tuple[bool, History]]] = {}
+    for history in histories:
+        line = [history.thread.id]
+        while (parent := parents[line[-1]]) in parents and parent not in line:
+            line.append(parent)
+        families.setdefault(line[-1], []).append((len(line) > 1, history))
+    return [row for family in families.values() for row in sorted(family, key=lambda row: row[0])]
+
+
+def _table(histories: list[History]) -> RenderableType:
+    if not histories:
         return Text("No thread has been active in the last 6 hours.")
     table = Table(
         Column("Thread", overflow="fold"),
@@ -89,14 +117,16 @@ def _table(gauges: list[Gauge]) -> RenderableType:
         Column("Turns\nleft", justify="right"),
         box=None,
     )
-    for row in gauges:
+    for is_subagent, history in _by_family(histories):
+        row, short = gauge(history), history.short_id
+        title = "└ subagent" if is_subagent else history.name or row.client
         full = "" if row.percent is None else f"{bar(row.percent / 100, 14)} {row.percent:.0f}%"
+        colour = _COLOURS[row.level] if row.window or row.level is not Level.OK else ""
         minutes = max(0, time.time() - row.last_seen) // 60
         table.add_row(
-            # Codex's ids begin with the time, so it is the end that tells them apart.
-            Text.assemble(f"{row.client} {row.thread[-8:]}\n", (f"{minutes:.0f} min ago", "dim")),
-            Text.assemble(f"{row.model}\n", (row.host, "dim")),
-            Text(f"{full}\n{row.tokens:,} tokens, {row.level}".strip(), _COLOURS[row.level]),
+            Text.assemble(f"{title}\n", (f"{'  ' * is_subagent}{short} {minutes:.0f}m ago", "dim")),
+            Text.assemble(f"{row.model}\n", (row.client, "dim")),
+            Text(f"{full}\n{row.tokens:,} tokens, {row.level}".strip(), colour),
             Text(f"{row.window:,}\n{row.window_source}" if row.window else "unknown"),
             "?" if row.turns_left is None else str(row.turns_left),
         )

@@ -9,8 +9,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
-from context_guard.settings.file import parse_file, plain_spaces
-from context_guard.settings.model import SettingsError, validated
+from context_guard.settings.errors import SettingsError
+from context_guard.settings.file import settings_in
+from context_guard.settings.model import as_text, validated
+from context_guard.settings.yaml_text import parse_mapping, plain_spaces
 
 _PLACEHOLDER = "ctxguard-placeholder"
 
@@ -22,9 +24,10 @@ def edit(path: Path, name: str, value: str | None) -> None:
     try:
         after = _edited(plain_spaces(before.decode("utf-8-sig")), name, value).encode()
     except (YAMLError, UnicodeDecodeError, TypeError):
-        parse_file(before, path)  # Says what is wrong with it, if the guard would refuse it too.
+        # Says what is wrong with it, if the guard would refuse it too.
+        settings_in(parse_mapping(before, path), path)
         raise SettingsError(f"{path} has to be edited by hand, or saved as UTF-8") from None
-    parse_file(after, path)
+    settings_in(parse_mapping(after, path), path)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
@@ -47,20 +50,29 @@ def _edited(text: str, name: str, value: str | None) -> str:
         if name in document:
             document[name] = None  # Removing the key would take the comments after it along.
     else:
-        _assign(document, name, validated(name, value, name))
+        given = validated(name, value, name)
+        if isinstance(given, dict) and not isinstance(document.get(name), dict):
+            document[name] = _plain(validated(name, document.get(name) or {}, name))
+        _merge(document, {name: _plain(given)})
     document.pop(_PLACEHOLDER, None)
     output = io.StringIO()
     yaml.dump(document, output)
     return output.getvalue().replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 
-def _assign(document: CommentedMap, name: str, value: Any) -> None:
+def _merge(mapping: dict[Any, Any], changes: dict[str, Any]) -> None:
+    spelling = {str(key).lower(): key for key in mapping}
+    for name, value in changes.items():
+        key = spelling.get(name, name)
+        if isinstance(value, dict) and isinstance(mapping.get(key), dict):
+            _merge(mapping[key], value)
+        else:
+            mapping[key] = value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, float):
-        document[name] = int(value) if value.is_integer() else value
-    elif not isinstance(value, dict):
-        document[name] = value if isinstance(value, bool) else str(value)
-    elif isinstance(document.get(name), dict):
-        spelling = {str(model).lower(): model for model in document[name]}
-        document[name].update({spelling.get(model, model): size for model, size in value.items()})
-    else:
-        document[name] = validated(name, document.get(name) or {}, name) | value
+        return int(value) if value.is_integer() else value
+    return value if isinstance(value, int) else as_text(value)

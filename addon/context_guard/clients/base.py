@@ -1,9 +1,12 @@
 """What each client's module provides."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from itertools import chain, islice
 from typing import ClassVar, NamedTuple
 
+from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
 from context_guard.clients.program import Program
@@ -13,6 +16,9 @@ from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
 
 RETRYING = "ctxguard is shortening the history so that it fits"
+_PROMPT = Part.INSTRUCTIONS, Part.USER
+_MOST_PROMPT_MESSAGES = 6
+_LONGEST_FOLDER = 500
 
 
 class Words(NamedTuple):
@@ -47,6 +53,8 @@ class Client(ABC):
     """The tokens of the user's messages that it keeps through a compaction by itself."""
     own_texts: ClassVar[tuple[str, ...]] = ()
     """How the texts begin that it sends in the user's name."""
+    folder_sign: ClassVar[str] = r"[Ww]orking directory: "
+    """A pattern for what comes before the project's folder, in its prompt."""
 
     @abstractmethod
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
@@ -57,6 +65,17 @@ class Client(ABC):
         origin = Origin(self.name, "", habits, attended=False, quotes=body.opening_quotes)
         has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
         return request._replace(origin=origin, kind=Kind.TURN if has_tools else Kind.SIDE)
+
+    def folder(self, body: Body) -> str:
+        path = re.compile(rf"(?:{self.folder_sign})((?:/|[A-Za-z]:\\)[^\n<]*)")
+        opening = (body.texts(at) for at in islice(body.holding(*_PROMPT), _MOST_PROMPT_MESSAGES))
+        texts = chain([body.system], chain.from_iterable(opening))
+        found = next(filter(None, map(path.search, texts)), None)
+        return wire.label(found[1].strip(), _LONGEST_FOLDER) if found else ""
+
+    def compacts_at(self, window: int) -> float:
+        """The size at which it compacts by itself, with its default settings."""
+        return window
 
     def asks_for_summary(self, body: Body) -> bool:
         """Whether the wording alone marks the request as this client's compaction."""

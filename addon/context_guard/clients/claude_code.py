@@ -41,10 +41,9 @@ _NOT_SUMMARY = re.compile(r"\A\s*<analysis>.*?</analysis>|</?summary>", re.DOTAL
 def _too_long(occasion: Occasion) -> Error:
     """The backend's own wording is what makes Claude Code compact and try again."""
     verdict = occasion.verdict
-    percent = 100 if verdict.refusal else verdict.rules.hard
-    most = min(
-        int(verdict.window.tokens * percent / 100) if verdict.window else 10**9, verdict.tokens - 1
-    )
+    window = verdict.window.tokens if verdict.window else None
+    limit = window if verdict.refusal else verdict.rules.hard_at(window)
+    most = min(int(limit or verdict.tokens), verdict.tokens - 1)
     message = f"prompt is too long: {verdict.tokens} tokens > {most} maximum (ctxguard)"
     return Error("invalid_request_error", message)
 
@@ -75,11 +74,15 @@ class ClaudeCode(Client):
             wire.identifier(f"{session}/{agent}" if agent else session),
             _HABITS,
             attended=not agent and "sdk-" not in head.headers.get("user-agent", ""),
+            started_by=wire.identifier(session) if agent else "",
             # With only one reply, it makes room by dropping the first message: the task.
             too_short_to_compact=len([*islice(body.holding(*FROM_THE_MODEL), 2)]) < 2,
         )
         kind = _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(body)
         return request._replace(origin=origin, kind=kind)
+
+    def compacts_at(self, window: int) -> float:
+        return min(window - 33_000, 370_000)
 
     def asks_for_summary(self, body: Body) -> bool:
         return any(

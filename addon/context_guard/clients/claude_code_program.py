@@ -48,8 +48,11 @@ class ClaudeCodeProgram(Program):
         beaten = additions.variables.keys() & _variables(_users(launch))
         added: Settings = {"env": {n: additions.variables[n] for n in beaten}} if beaten else {}
         headless = {"-p", "--print"} & {*launch.arguments}
-        if not headless and not any("statusLine" in own for own in _all(launch)):
-            added["statusLine"] = {"type": "command", "command": additions.status_command}
+        has_one = any("statusLine" in own for own in _all(launch))
+        if additions.status_command and not headless and not has_one:
+            line = {"type": "command", "command": additions.status_command}
+            # The store can be a second behind the reply that makes it ask.
+            added["statusLine"] = line | {"refreshInterval": 5}
         return ("--settings", json.dumps(added)) if added and _takes_settings(launch) else ()
 
     def takes_cues(self, launch: Launch) -> bool:

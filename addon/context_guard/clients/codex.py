@@ -69,6 +69,7 @@ class Codex(Client):
     words = Words(own_limit="model_context_window and model_auto_compact_token_limit")
     backend_path = "/backend-api/codex/"
     keeps_typed = 20_000
+    folder_sign = "<cwd>"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         # A WebSocket's handshake headers go stale, so the frame's own copy comes first.
@@ -89,8 +90,12 @@ class Codex(Client):
             _HABITS,
             attended=not subagent and turn.get("turn_trigger") not in _NOBODY_THERE,
             generation=wire.count(turn, "window_number"),
+            started_by=wire.identifier(parent) if (parent := turn.get("parent_thread_id")) else "",
         )
         return request._replace(origin=origin, kind=Kind.SIDE if side_thread else kind)
+
+    def compacts_at(self, window: int) -> float:
+        return 0.9 * window
 
     def asks_for_summary(self, body: Body) -> bool:
         return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)

@@ -46,6 +46,9 @@ class CopilotCli(CuedByError):
         compacts = head.headers.get("x-interaction-type") == "conversation-compaction"
         return claimed._replace(kind=Kind.COMPACTION) if compacts else claimed
 
+    def compacts_at(self, window: int) -> float:
+        return 0.8 * window
+
     def asks_for_summary(self, body: Body) -> bool:
         return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)
 

@@ -25,12 +25,16 @@ class GeminiCli(Client):
     )
     answers: ClassVar = {Action.PAUSE: base.say_notice, Action.OVERFLOW: base.stop_with_notice}
     words = Words(compact="/compress", own_limit="model.compressionThreshold")
+    folder_sign = r"Workspace Directories:\*\*\s+- "
     own_texts = "<session_context>", "Generate a new <state_snapshot>", "System: Please continue"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         if not head.headers.get("user-agent", "").startswith("GeminiCLI"):
             return None
         return self.unnamed(body, request, Habits())
+
+    def compacts_at(self, window: int) -> float:
+        return 0.5 * window
 
     def asks_for_summary(self, body: Body) -> bool:
         return body.system.lstrip().startswith(_SUMMARY_PROMPT)

@@ -1,5 +1,7 @@
 """What the guard says to people."""
 
+from shlex import quote
+
 from context_guard.clients.base import Words
 from context_guard.core import policy
 from context_guard.core.items import typed_message
@@ -18,6 +20,10 @@ def gauge(verdict: Verdict) -> str:
         f"{verdict.percent:.1f}% full "
         f"({verdict.tokens:,} of {window.tokens:,} tokens; window source: {window.source})"
     )
+
+
+def how_to_set_window(model: str) -> str:
+    return f"Set it with: ctxguard config set windows {quote((model or '*') + '=128k')}"
 
 
 def soft_line(verdict: Verdict, words: Words) -> str:
@@ -54,9 +60,11 @@ def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
         )
     if verdict.rules.repeat and (verdict.percent or 0) < 100:
         sentences.append("Send again to carry on as it is.")
+    most = verdict.rules.hard_tokens
+    past = f", past hard_tokens ({most:,})" if most and verdict.tokens >= most else ""
     return (
         f"{PREFIX} Paused: the context of {verdict.request.model or 'the model'} is "
-        f"{gauge(verdict)}. This request was not sent.\n\n{' '.join(sentences)}"
+        f"{gauge(verdict)}{past}. This request was not sent.\n\n{' '.join(sentences)}"
     )
 
 

@@ -73,8 +73,13 @@ class OpenCode(Client):
             return None
         # Nothing tells `opencode run` from the TUI.
         origin = Origin(self.name, wire.identifier(session), _HABITS, attended=False)
+        if parent := head.headers.get("x-parent-session-id"):
+            origin = origin._replace(started_by=wire.identifier(parent))
         kind = Kind.TURN if body.fields.get("tools") else Kind.SIDE
         return request._replace(origin=origin, kind=kind)
+
+    def compacts_at(self, window: int) -> float:
+        return window - 32_000
 
     def asks_for_summary(self, body: Body) -> bool:
         return body.system.startswith(_SUMMARY_PROMPT)

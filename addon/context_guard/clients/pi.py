@@ -40,6 +40,9 @@ class Pi(Client):
         thread = wire.identifier(session) if session else ""
         return claimed._replace(origin=claimed.origin._replace(thread=thread))
 
+    def compacts_at(self, window: int) -> float:
+        return window - 16_384
+
     def asks_for_summary(self, body: Body) -> bool:
         return body.system.startswith(_SUMMARY_PROMPT)
 

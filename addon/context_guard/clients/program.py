@@ -33,8 +33,8 @@ class Additions(NamedTuple):
     """What the guard brings to a launch."""
 
     variables: Mapping[str, str]
-    status_command: str
-    """Prints a line for a status bar."""
+    status_command: str | None
+    """Prints a line for a status bar, unless nothing is stored."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class QwenCode(CuedByError):
         also_runs_as="/qwen-code/(?!node_modules/)",
     )
     words = Words(compact="/compress", own_limit="contextWindowSize")
+    folder_sign = "working in the directory: "
     own_texts = "<system-reminder>", "<state_snapshot>", _SUMMARY_PROMPT
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
@@ -39,6 +40,9 @@ class QwenCode(CuedByError):
         return (
             claimed._replace(kind=Kind.SIDE) if body.system.startswith(_MEMORY_PROMPT) else claimed
         )
+
+    def compacts_at(self, window: int) -> float:
+        return min(0.85 * window, window - 33_000)
 
     def asks_for_summary(self, body: Body) -> bool:
         return any(

@@ -36,7 +36,7 @@ class Case:
     rules: Rules
     progress: Progress
     possible: Set[Action]
-    percent: float | None
+    pressure: float | None
     measured: bool = True
     """The backend has reported this thread's usage, or refused it."""
     may_be_compaction: bool = False
@@ -103,7 +103,7 @@ class Case:
     # When an interruption is due.
 
     def has_reached(self, percent: float) -> bool:
-        return self.percent is not None and self.percent >= percent
+        return self.pressure is not None and self.pressure >= percent
 
     @property
     def is_due(self) -> bool:

@@ -1,9 +1,11 @@
 """Joins meter, windows and policy: a request goes in, a verdict comes out, a reply settles it."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
+from itertools import chain
 
 from context_guard.core import evidence
 from context_guard.core.case import Case, Sender
+from context_guard.core.contents import Contents
 from context_guard.core.items import Makeup, Part, changed, typed_message
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor
@@ -22,8 +24,8 @@ _MOST_DROPS = 2
 
 
 class Guard:
-    def __init__(self, table: Table, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, table: Table, rules_for: Callable[[str], Rules]) -> None:
+        self.rules_for = rules_for
         self.threads = Threads()
         self.windows = Windows(table)
 
@@ -35,7 +37,7 @@ class Guard:
             return verdict
         crossed_soft = False
         if request.kind is Kind.TURN:
-            progress.on_turn(request.model, verdict.percent, verdict.size, self.rules)
+            progress.on_turn(request.model, verdict.pressure, verdict.size, verdict.rules)
             crossed_soft = thread.level is Level.OK and verdict.level is not Level.OK
             thread.level = verdict.level
         else:
@@ -49,7 +51,7 @@ class Guard:
             being_shortened=refused and verdict.needs_shortening,
         )
         decision = decide(ON_REQUEST, case)
-        progress.on_request_decided(decision.action, verdict.percent)
+        progress.on_request_decided(decision.action, verdict.pressure)
         return verdict._replace(
             decision=decision, crossed_soft=crossed_soft, asked_for=progress.ask is not Ask.NONE
         )
@@ -62,7 +64,9 @@ class Guard:
         if usage and verdict.chain_unknown and not reply.compacted:
             # Without this, the next full resend would look like growth and count twice.
             history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
-        self.threads.link(request.host, reply.id, Link(thread.id, history, verdict.uncertain))
+        contents = Contents() if reply.compacted else verdict.contents._replace(calls=reply.tools)
+        link = Link(thread.id, history, verdict.uncertain, contents)
+        self.threads.link(request.host, reply.id, link)
         if usage and reply.ran_out:
             evidence.weigh_wall(
                 self.windows, verdict, usage.input, usage.output + reply.hidden, now
@@ -126,7 +130,7 @@ class Guard:
             message_too_large=0 < pinned < typed_message(request.items),
         )
         decision = decide(ON_REFUSAL, case)
-        thread.progress.on_refusal_decided(decision.action, verdict.percent)
+        thread.progress.on_refusal_decided(decision.action, verdict.pressure)
         return verdict._replace(decision=decision)
 
     def on_drop(self, verdict: Verdict) -> None:
@@ -154,9 +158,14 @@ class Guard:
             _follow(thread, request, history, whole)
             thread.had_tools |= has_tools
 
-        changes = {} if self.rules.mode is Mode.WARN or request.signed else thread.changes
-        if changes:
-            history = chained.plus(Makeup.of(changed(request.items, changes)))
+        rules = self.rules_for(request.model)
+        changes = {} if rules.mode is Mode.WARN or request.signed else thread.changes
+        sent = changed(request.items, changes)
+        history = chained.plus(Makeup.of(sent))
+        earlier = parent.contents if parent else thread.contents if chain_unknown else Contents()
+        contents = earlier.plus(chain(request.preamble, sent)).after(thread.contents)
+        if request.kind is Kind.TURN:
+            thread.contents = contents
         size = estimate = history.total + preamble
         # Some clients compact with a digest of the history, about which the anchor says nothing.
         if not thread.meter.fell_to(whole):
@@ -172,7 +181,7 @@ class Guard:
             request,
             thread,
             sender,
-            self.rules,
+            rules,
             at,
             chained,
             chain_unknown,
@@ -183,6 +192,7 @@ class Guard:
             window,
             changes,
             limits,
+            contents,
             removed=whole - estimate,
             chain_uncertain=chain_unknown or bool(parent and parent.uncertain),
             may_be_compaction=request.origin.may_be_compaction or lost_tools,
@@ -214,7 +224,7 @@ def _case(verdict: Verdict, possible: Set[Action], **facts: bool) -> Case:
         verdict.rules,
         verdict.thread.progress,
         possible,
-        verdict.percent,
+        verdict.pressure,
         may_be_compaction=verdict.may_be_compaction,
         **facts,
     )

@@ -109,7 +109,14 @@ def changed(items: Sequence[Item], changes: Changes) -> Sequence[Item]:
 def kept(item: Item, tokens: int) -> Item:
     if tokens == DROP:
         return Item(item.key, Part.INSTRUCTIONS, item.stub, 5 * item.stub)
-    return Item(item.key, item.part, tokens, item.bytes * tokens // max(item.tokens, tokens))
+    return Item(
+        item.key,
+        item.part,
+        tokens,
+        item.bytes * tokens // max(item.tokens, tokens),
+        item.call,
+        item.tool,
+    )
 
 
 def typed_message(items: Sequence[Item]) -> int:

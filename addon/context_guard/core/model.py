@@ -1,6 +1,6 @@
 """What the rules know of traffic: numbers and ids, whatever the client and the wire format."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -25,6 +25,17 @@ class Habits(NamedTuple):
     """It aborts if compactions keep coming closer together than this."""
 
 
+class Place(NamedTuple):
+    """What tells a person which thread is which."""
+
+    folder: str = ""
+    label: str = ""
+    run: str = ""
+    """The `ctxguard run` that it last passed through."""
+    parent: str = ""
+    """For a subagent, the thread that started it."""
+
+
 class Origin(NamedTuple):
     """Who sent a request, as read by the module for its client."""
 
@@ -42,6 +53,8 @@ class Origin(NamedTuple):
     """Hashes of the lines of its opening, among which may be those of a summary."""
     may_be_compaction: bool = False
     too_short_to_compact: bool = False
+    started_by: str = ""
+    """For a subagent, its parent's thread."""
 
 
 class Request(NamedTuple):
@@ -92,6 +105,8 @@ class Reply(NamedTuple):
     """Output that `usage` leaves out, since it may not be sent back."""
     calls: int = 0
     """A hash of the arguments of its calls, or 0 if it made none."""
+    tools: Mapping[str, str] = {}
+    """The tool of each call, by the call's id, where a chain will not repeat the calls."""
     quote: int = 0
     """A hash of its longest line, by which a summary is known again."""
 

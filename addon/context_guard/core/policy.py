@@ -26,7 +26,7 @@ NO_ROOM = "compacting did not make room"
 ON_REQUEST: tuple[Row, ...] = (
     (FORWARD,  "a compaction is never held back",     lambda c: c.is_compaction),
     (OVERFLOW, LOOPS,                                 lambda c: c.loops),
-    (FORWARD,  "the model's window is unknown",       lambda c: c.percent is None),
+    (FORWARD,  "the model's window is unknown",       lambda c: c.pressure is None),
     (FORWARD,  "below the hard threshold",            lambda c: not c.has_reached(c.rules.hard)),
     (FORWARD,  "the action is warn",                  lambda c: c.mode is Mode.WARN),
     (FORWARD,  "the action is rescue",                lambda c: c.mode is Mode.RESCUE),

@@ -77,33 +77,34 @@ class Progress:
     """Compactions in a row that came a turn apart, with the same calls between them."""
     calls: int = 0
 
-    def on_turn(self, model: str, percent: float | None, size: int, rules: Rules) -> None:
+    def on_turn(self, model: str, pressure: float | None, size: int, rules: Rules) -> None:
         self._move(Event.TURN)
+        scale = f"{model} {rules.hard_tokens or ''}".rstrip(), rules.hard
         if self.phase is Phase.SHRUNK:
-            futile = percent is not None and percent >= max(rules.hard, _FUTILE_FROM)
-            self.mark, self.futile = percent, self.futile + 1 if futile else 0
+            futile = pressure is not None and pressure >= max(rules.hard, _FUTILE_FROM)
+            self.mark, self.futile = pressure, self.futile + 1 if futile else 0
             self.idle = self.idle + 1 if 0 < _FREES_NOTHING * self.compacted_from <= size else 0
-        elif (model, rules.hard) != self.marked_under:
+        elif scale != self.marked_under:
             self.mark, self.futile = None, 0
-        elif self.mark is not None and percent is not None:
-            self.mark = min(self.mark, percent)  # The window may have grown since.
-        self.marked_under = model, rules.hard
+        elif self.mark is not None and pressure is not None:
+            self.mark = min(self.mark, pressure)  # The window may have grown since.
+        self.marked_under = scale
 
     def on_compaction(self, size: int) -> None:
         self._move(Event.COMPACTION)
         self.compacted_from = size
 
-    def on_request_decided(self, action: Action, percent: float | None) -> None:
+    def on_request_decided(self, action: Action, pressure: float | None) -> None:
         if action is not Action.FORWARD:
-            self._answer(action, percent)
+            self._answer(action, pressure)
         else:
             self.phase = Phase.RESENT if self.phase is Phase.ANSWERED else Phase.SENT
 
-    def on_refusal_decided(self, action: Action, percent: float | None) -> None:
+    def on_refusal_decided(self, action: Action, pressure: float | None) -> None:
         if action is not Action.FORWARD:
-            self._answer(action, percent)
+            self._answer(action, pressure)
         else:
-            self.mark, self.retries = percent, 0
+            self.mark, self.retries = pressure, 0
 
     def on_accepted(self, calls: int) -> None:
         in_a_loop = self.turns == 0 and calls
@@ -116,8 +117,8 @@ class Progress:
         self._move(Event.SHRINK)
         self.phase, self.turns, self.retries, self.drops = Phase.SHRUNK, 0, 0, 0
 
-    def _answer(self, action: Action, percent: float | None) -> None:
-        self.phase, self.mark = Phase.ANSWERED, percent
+    def _answer(self, action: Action, pressure: float | None) -> None:
+        self.phase, self.mark = Phase.ANSWERED, pressure
         self.cues += action in CUES
         self.retries = self.retries + 1 if action is Action.RETRY else 0
         if action is Action.OVERFLOW:

@@ -1,8 +1,8 @@
 """What the user has asked for, and what the guard can do."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Mode(StrEnum):
@@ -35,22 +35,59 @@ CUES = Action.COMPACT, Action.REWORD
 """The answers that make a client compact."""
 
 
+SHORTENED = "fit"
+"""In the ledger, the action on a request that was shortened anew, and then forwarded."""
+
+
 class Decision(NamedTuple):
     action: Action
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+class Rules(NamedTuple):
+    """The thresholds are percentages. Where one is also given in tokens, the lower applies."""
+
     soft: float
     hard: float
-    repeat: float
-    mode: Mode
+    repeat: float = 0
+    mode: Mode = Mode.AUTO
+    soft_tokens: int | None = None
+    hard_tokens: int | None = None
 
-    def level(self, percent: float | None) -> Level:
-        if percent is None or percent < self.soft:
-            return Level.OK
-        return Level.SOFT if percent < self.hard else Level.HARD
+    @classmethod
+    def recorded_in(cls, row: Mapping[str, Any]) -> "Rules":
+        """The thresholds in a row of the ledger, of any format."""
+        in_tokens = row.get("soft_tokens"), row.get("hard_tokens")
+        return cls(row["soft_percent"], row["hard_percent"], 0, Mode.AUTO, *in_tokens)
+
+    def pressure(self, tokens: int, window: int | None) -> float | None:
+        """How full a thread is, on the scale on which `hard` is the stop.
+
+        That is its share of the window, unless `hard_tokens` comes first.
+        """
+        by_window = 100 * tokens / window if window else None
+        if not self.hard_tokens:
+            return by_window
+        return max(self.hard * (tokens / self.hard_tokens), by_window or 0)
+
+    def level(self, tokens: int, window: int | None) -> Level:
+        pressure = self.pressure(tokens, window)
+        if pressure is not None and pressure >= self.hard:
+            return Level.HARD
+        soft = self.soft_at(window)
+        return Level.SOFT if soft is not None and tokens >= soft else Level.OK
+
+    def hard_at(self, window: int | None) -> float | None:
+        """In tokens."""
+        return min(
+            filter(None, (self.hard_tokens, window and window * self.hard / 100)), default=None
+        )
+
+    def soft_at(self, window: int | None) -> float | None:
+        """Without `soft_tokens`, the advice keeps its usual distance from `hard_tokens`."""
+        ahead = self.soft_tokens or (self.hard_tokens and self.hard_tokens * self.soft / self.hard)
+        given = [ahead, window and window * self.soft / 100]
+        return min((tokens for tokens in given if tokens is not None), default=None)
 
     def due(self, mark: float | None) -> float:
         return self.hard if mark is None else max(self.hard, mark + self.repeat)

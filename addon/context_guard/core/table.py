@@ -1,7 +1,7 @@
 """Looking a model up by name: in the user's overrides, and in the bundled table."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -55,12 +55,14 @@ class Table:
 
 
 def override_for(model: str, overrides: Mapping[str, int]) -> int | None:
-    """The model's own entry, or else that of the longest pattern that matches it."""
+    return next((overrides[pattern] for pattern in matching(model, overrides)), None)
+
+
+def matching(model: str, patterns: Iterable[str]) -> list[str]:
+    """The strongest first: the model's own name, and then the longest pattern."""
     name = model.lower()
-    if name in overrides:
-        return overrides[name]
-    matching = [pattern for pattern in overrides if fnmatchcase(name, pattern)]
-    return overrides[max(matching, key=len)] if matching else None
+    found = [pattern for pattern in patterns if pattern == name or fnmatchcase(name, pattern)]
+    return sorted(found, key=lambda pattern: (pattern != name, -len(pattern)))
 
 
 def names(model: str) -> list[str]:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from context_guard.core.contents import Contents
 from context_guard.core.items import Changes, Makeup, Part
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Meter
-from context_guard.core.model import Kind, Request, Unit
+from context_guard.core.model import Kind, Place, Request, Unit
 from context_guard.core.progress import Progress
 from context_guard.core.rules import Level
 from context_guard.core.truncation import Plateau
@@ -45,6 +46,8 @@ class Thread:
     changes: Changes = field(default_factory=dict)
     """Repeated on every request, so that the backend goes on seeing the same prefix."""
     plateau: Plateau | None = None
+    place: Place = Place()
+    contents: Contents = Contents()
     meter: Meter = field(default_factory=Meter)
     progress: Progress = field(default_factory=Progress)
 
@@ -64,6 +67,7 @@ class Link(NamedTuple):
     thread: str
     makeup: Makeup
     uncertain: bool
+    contents: Contents
 
 
 class Threads:
@@ -119,7 +123,8 @@ class Threads:
             if known:
                 self._untrace(known)
             self._keep(thread)
-            self.link(thread.host, thread.last_reply, Link(thread.id, thread.meter.history, True))
+            link = Link(thread.id, thread.meter.history, True, thread.contents)
+            self.link(thread.host, thread.last_reply, link)
 
     def link(self, host: str, reply: str, link: Link) -> None:
         if reply:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from context_guard.core.case import Sender
+from context_guard.core.contents import Contents
 from context_guard.core.items import Changes, Item, Makeup, Part, changed, totals
 from context_guard.core.limits import Limit, Sizes, licence, next_goal
 from context_guard.core.model import Kind, Refusal, Request, Unit
@@ -32,6 +33,7 @@ class Verdict(NamedTuple):
     window: Window | None
     changes: Changes
     limits: dict[Unit, Limit]
+    contents: Contents
     removed: int = 0
     """The tokens that `changes` take out."""
     decision: Decision = Decision(Action.FORWARD, "a side request is never held back")
@@ -53,7 +55,11 @@ class Verdict(NamedTuple):
 
     @property
     def level(self) -> Level:
-        return self.rules.level(self.percent)
+        return self.rules.level(self.tokens, self.window.tokens if self.window else None)
+
+    @property
+    def pressure(self) -> float | None:
+        return self.rules.pressure(self.tokens, self.window.tokens if self.window else None)
 
     @property
     def uncertain(self) -> bool:

@@ -19,9 +19,10 @@ from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core.items import typed_message
-from context_guard.core.model import Failure, Kind, Outcome, Refusal, Reply, Usage
+from context_guard.core.model import Failure, Kind, Outcome, Place, Refusal, Reply, Usage
 from context_guard.core.rules import CUES, Action
 from context_guard.core.verdict import Verdict
+from context_guard.display.story import Event
 from context_guard.exchange import log
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.store.ledger import entry_for
@@ -77,6 +78,8 @@ class Exchange:
         request = request._replace(origin=origin, account=runtime.account_of(head))
         verdict = runtime.guard.assess(request, runtime.clock(), _possible(runtime, client, reach))
         exchange = cls(runtime, client, head, body, verdict)
+        if request.kind is Kind.TURN:
+            exchange._place_thread()
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
             runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
@@ -88,6 +91,10 @@ class Exchange:
     def notable(self) -> re.Pattern[bytes]:
         """Only the events in which this is found need be passed to `on_event`."""
         return _EVERY_EVENT if self._appender else self.reader.notable
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self._runtime.events_of(self.verdict.thread)
 
     @property
     def amends_reply(self) -> bool:
@@ -152,6 +159,12 @@ class Exchange:
     def _owes_line(self) -> bool:
         wanted = self.verdict.crossed_soft and self._runtime.settings.notice
         return wanted and self._client.shows_passing_lines(self._head, self.verdict.request.origin)
+
+    def _place_thread(self) -> None:
+        thread, origin, here = self.verdict.thread, self.verdict.request.origin, self._runtime.place
+        known = thread.place
+        folder = known.folder or (origin.habits and self._client.folder(self._body)) or here.folder
+        thread.place = Place(folder, here.label or known.label, here.run, origin.started_by)
 
     async def _carry_out(self) -> None:
         self._keep_what_was_typed()

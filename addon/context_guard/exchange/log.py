@@ -11,17 +11,9 @@ from context_guard.core.rules import Action
 from context_guard.core.shorten import losses
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Window
+from context_guard.display.words import DEEDS
 
 logger = logging.getLogger("context_guard")
-
-_DEEDS = {
-    Action.FORWARD: "forwarded",
-    Action.PAUSE: "paused",
-    Action.COMPACT: "asked the client to compact",
-    Action.OVERFLOW: "gave up with a notice",
-    Action.REWORD: "reworded a refusal",
-    Action.RETRY: "asked the client to retry",
-}
 
 
 def unread(what: str, error: Exception) -> None:
@@ -41,7 +33,7 @@ def fault(consequence: str, error: Exception) -> None:
 def describe(verdict: Verdict) -> str:
     action, reason = verdict.decision
     cut = f", {verdict.removed:,} tokens shorter" if verdict.removed > 0 else ""
-    return f"{notices.gauge(verdict)}; {_DEEDS[action]}{cut}: {reason}"
+    return f"{notices.gauge(verdict)}; {DEEDS[action].long}{cut}: {reason}"
 
 
 def announce(verdict: Verdict, routine_level: int | None) -> None:
@@ -68,7 +60,7 @@ def _about(verdict: Verdict, text: str, level: int = logging.WARNING) -> None:
 
 def unknown_window(model: str) -> str:
     return (
-        f"no window is known for {model!r}, so no threshold applies to it. "
+        f"no window is known for {model!r}, so no percentage applies to it. "
         f"Set one with --set ctxguard_windows='{model or '*'}=128k', or in ctxguard.yaml."
     )
 

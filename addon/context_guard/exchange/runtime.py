@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -14,10 +14,11 @@ from context_guard.apis.body import Body
 from context_guard.apis.catalog import read_catalog
 from context_guard.clients.program import Program
 from context_guard.core.guard import Guard
-from context_guard.core.model import Kind, Reply
-from context_guard.core.threads import Thread
+from context_guard.core.model import Kind, Place, Reply
+from context_guard.core.threads import MOST_THREADS, Thread
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import EVERYONE, Scope
+from context_guard.display import story
 from context_guard.exchange import accounts, log
 from context_guard.exchange.keeper import Keeper
 from context_guard.settings.model import Settings
@@ -28,6 +29,7 @@ from context_guard.store.ledger import Entry
 Result = TypeVar("Result")
 
 _MOST_WARNINGS = 200
+_MOST_EVENTS = 20
 _LARGE_BYTES = 2**21
 # One, so that the event loop competes with no more than that for the interpreter.
 _WORKER = ThreadPoolExecutor(1, "ctxguard worker")
@@ -49,19 +51,22 @@ class Runtime:
         """Told of what the user should know, even with the log out of sight."""
         self.uncued: set[Program] = set()
         """Agents whose own settings forbid them to compact by themselves."""
+        self.place = Place()
+        """Where `ctxguard run` was started, if it was."""
         self.dry_run = False
         """Log every decision and carry out none."""
-        self.guard = Guard(bundled_table(), settings.rules)
+        self.guard = Guard(bundled_table(), settings.rules_for)
         self.keeper = Keeper()
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
         self._bodies = Bodies()
+        self._events: dict[tuple[str, str], tuple[story.Event, ...]] = {}
         self._warned: set[Hashable] = set()
         self.apply(settings)
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
-        self.guard.rules = settings.rules
+        self.guard.rules_for = settings.rules_for
         self.guard.windows.overrides = settings.windows
 
     async def read(self, api: Api, head: Head, data: bytes) -> Body:
@@ -91,8 +96,17 @@ class Runtime:
                 text = log.wrong_window(request.model, reply.context.input, window)
                 self.warn_once(("wrong", Scope.of(request)), text)
 
+    def events_of(self, thread: Thread) -> Sequence[story.Event]:
+        """The latest, since this guard started."""
+        return self._events.get((thread.host, thread.id), ())
+
     def record(self, entry: Entry, thread: Thread) -> None:
         self.on_entry(entry)
+        if event := story.event(entry):
+            key = thread.host, thread.id
+            self._events[key] = (*self._events.pop(key, ())[1 - _MOST_EVENTS :], event)
+            if len(self._events) > MOST_THREADS:
+                del self._events[next(iter(self._events))]
         self._save([entry], [] if entry.kind == Kind.SIDE else [thread])
 
     def read_catalog(self, head: Head, body: bytes) -> None:

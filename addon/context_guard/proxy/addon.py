@@ -10,7 +10,7 @@ from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import api_for
 from context_guard.exchange import log
-from context_guard.proxy import flows, view
+from context_guard.proxy import flows, notes, view
 from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
 from context_guard.proxy.http import Call
 from context_guard.proxy.lifecycle import Lifecycle
@@ -28,6 +28,7 @@ class ContextGuard:
     def load(self, loader: Loader) -> None:
         self.lifecycle.sources.declare(loader)
         view.register()
+        notes.register_marks()
 
     def configure(self, updated: set[str]) -> None:
         self.lifecycle.configure(set(updated))
@@ -106,6 +107,8 @@ class ContextGuard:
 
     async def _begin(self, flow: http.HTTPFlow) -> None:
         request = flow.request
+        if flow.is_replay and flow.live:
+            notes.erase(flow)  # Its verdict was on the time before.
         api = api_for(flows.path_of(request))
         runtime = self.lifecycle.active() if api or asks_for_catalog(request) else None
         if runtime is None:

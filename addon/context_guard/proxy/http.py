@@ -14,7 +14,7 @@ from context_guard.core.verdict import Verdict
 from context_guard.exchange.exchange import Exchange, Reach, Redirect
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.exchange.stream import EventRelay, read_reply
-from context_guard.proxy import codings, flows
+from context_guard.proxy import codings, flows, notes
 
 ACTION_HEADER = "x-ctxguard-action"
 
@@ -59,7 +59,7 @@ class Call:
                 # Compressed again, if the original was.
                 await aside(len(body), lambda: request.set_content(body))
             request.headers["accept-encoding"] = "identity"
-        flows.annotate(flow, exchange)
+        notes.annotate(flow, exchange)
         return call
 
     def on_headers(self, response: http.Response) -> None:
@@ -93,7 +93,7 @@ class Call:
             except Exception as error:
                 exchange.give_up(error)
         exchange.on_end()
-        flows.annotate(flow, exchange)
+        notes.annotate(flow, exchange)
 
     def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
         body = decoded(response)
@@ -155,7 +155,7 @@ def _advisory(verdict: Verdict) -> dict[str, str]:
     if verdict.window:
         headers["x-ctxguard-window"] = str(verdict.window.tokens)
         headers["x-ctxguard-window-source"] = verdict.window.source.value
-    if verdict.level is not Level.OK:
+    if verdict.window and verdict.level is not Level.OK:
         headers["x-codex-context-budget-percent"] = f"{verdict.percent:.1f}"
     if verdict.decision.action is not Action.FORWARD:
         headers[ACTION_HEADER] = verdict.decision.action.value

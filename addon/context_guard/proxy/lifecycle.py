@@ -12,7 +12,8 @@ from context_guard.exchange.log import logger
 from context_guard.exchange.runtime import Runtime
 from context_guard.proxy.bypass import bypasses
 from context_guard.proxy.options import Sources
-from context_guard.settings.model import Settings, SettingsError
+from context_guard.settings.errors import SettingsError
+from context_guard.settings.model import Settings
 from context_guard.settings.sources import OPTIONS, Resolved
 from context_guard.store.background import Store
 
@@ -23,7 +24,7 @@ _IDLE_SECONDS = 6 * 3600
 class Lifecycle:
     def __init__(self) -> None:
         self.runtime = Runtime(Settings(enabled=False))
-        self.sources = Sources()
+        self.sources = Sources(self._reload)
         self._resolved: Resolved | None = None
         self._running = False
         self._forgotten_at = 0.0
@@ -38,11 +39,12 @@ class Lifecycle:
         if updated >= _OWN_OPTIONS:  # The script has been loaded.
             self._reload()
         elif updated & _OWN_OPTIONS:
-            self.load_settings()
+            self.load_settings(updated & OPTIONS.keys())
 
-    def load_settings(self) -> None:
+    def load_settings(self, edited: set[str]) -> None:
         """Raising makes mitmproxy undo the edit that was just made."""
         try:
+            self.sources.take_edits(edited, self.runtime.settings if self._running else None)
             self._apply(self.sources.read())
         except SettingsError as error:
             raise exceptions.OptionsError(f"ctxguard: {error}") from None

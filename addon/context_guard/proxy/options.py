@@ -1,7 +1,7 @@
 """The settings as mitmproxy options, kept in step with the environment and the YAML file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,19 @@ from mitmproxy import ctx, optmanager
 from mitmproxy.addonmanager import Loader
 
 from context_guard.core.rules import Mode
-from context_guard.settings.model import Settings
-from context_guard.settings.sources import OPTION_PREFIX, OPTIONS, Resolved, config_path, resolve
+from context_guard.proxy.edits import Edits
+from context_guard.settings.model import Settings, as_words
+from context_guard.settings.places import OPTION_PREFIX, config_path
+from context_guard.settings.sources import OPTIONS, Resolved, resolve
 
 
 class Sources:
     """Reads the settings, and notices when their file has changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[], None]) -> None:
         self._at_start: dict[str, Any] = {}
+        self._edits = Edits(on_change)
+        self._refused: set[str] = set()
         self._file = Path()
         self._stamp: object = None
 
@@ -28,7 +32,7 @@ class Sources:
             self._at_start[option] = _as_given(option, ctx.options.deferred.pop(option))
         for option, name in OPTIONS.items():
             if option not in ctx.options:  # Declaring it again, on a reload, would reset it.
-                value = _as_option(getattr(Settings(), name))
+                value = _as_option(name, Settings())
                 loader.add_option(
                     option,
                     Sequence[str] if isinstance(value, list) else type(value),
@@ -37,20 +41,37 @@ class Sources:
                     [mode.value for mode in Mode] if name == "action" else None,
                 )
 
-    def read(self) -> Resolved:
+    def take_edits(self, options: set[str], live: Settings | None) -> None:
+        """`live` is what is in force, if the guard is running. Raises to refuse an edit."""
         # mitmproxy has no public way to tell an option left alone from one set to its default.
-        declared = ctx.options._options
+        declared, in_force = ctx.options._options, self._edits.in_force
+        for option in options & self._refused:
+            # This is mitmproxy going back to the last keystroke, which may never have applied.
+            declared[option].value = in_force.get(option, optmanager.unset)
+        options, self._refused = options - self._refused, set()
         edited = {
-            o: declared[o].value for o in OPTIONS if declared[o].value is not optmanager.unset
+            o: declared[o].value for o in options if declared[o].value is not optmanager.unset
         }
-        given = self._at_start | edited
-        confdir = Path(ctx.options.confdir).expanduser()
-        self._file = config_path(given, os.environ, confdir)
+        for option in options:
+            self._edits.withdraw(option)
+        self._refused = options
+        resolve(self._at_start | in_force | edited, os.environ, _confdir())
+        if live:
+            self._edits.offer(edited, live)
+        else:
+            in_force |= edited
+        self._refused = set()
+        for option in options - edited.keys():
+            in_force.pop(option, None)
+
+    def read(self) -> Resolved:
+        given = self._at_start | self._edits.in_force
+        self._file = config_path(given, os.environ, _confdir())
         self._stamp = self._file_stamp()
 
-        resolved = resolve(given, os.environ, confdir)
-        for option in OPTIONS.keys() - edited:  # So that mitmweb shows the value in force.
-            declared[option]._default = _as_option(getattr(resolved.settings, OPTIONS[option]))
+        resolved = resolve(given, os.environ, _confdir())
+        for option in OPTIONS.keys() - self._edits.in_force:  # So that mitmweb shows it.
+            ctx.options._options[option]._default = _as_option(OPTIONS[option], resolved.settings)
         return resolved
 
     def file_changed(self) -> bool:
@@ -64,13 +85,18 @@ class Sources:
         return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def _as_option(value: Any) -> Any:
+def _confdir() -> Path:
+    return Path(ctx.options.confdir).expanduser()
+
+
+def _as_option(name: str, settings: Settings) -> Any:
     """mitmproxy's options cannot be floats, mappings or enums."""
+    value = getattr(settings, name)
     if isinstance(value, dict):
-        return [f"{model}={tokens}" for model, tokens in value.items()]
+        return as_words(value)
     if isinstance(value, float):
         return round(value)
-    return str(value) if isinstance(value, Mode) else value
+    return str(value or "") if isinstance(value, Mode) or name.endswith("_tokens") else value
 
 
 def _as_given(option: str, deferred: Any) -> Any:
@@ -78,4 +104,4 @@ def _as_given(option: str, deferred: Any) -> Any:
     words = getattr(deferred, "val", None)
     if words is None:
         return deferred
-    return words if OPTIONS.get(option) == "windows" else words[-1] if words else "true"
+    return words if OPTIONS.get(option) in ("windows", "models") else words[-1] if words else "true"

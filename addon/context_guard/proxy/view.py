@@ -1,12 +1,19 @@
-"""The "ctxguard" content view: a flow's meter, what it is made of, and why it was let through."""
+"""The "ctxguard" content view: a flow's meter, the decision, and its thread's story."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 from mitmproxy import contentviews
 
-from context_guard.core.items import MAKEUP_LABELS
-from context_guard.proxy.flows import METADATA_KEY
+from context_guard.clients.notices import how_to_set_window
+from context_guard.core.contents import Contents
+from context_guard.display import story
+from context_guard.display.words import DEEDS, bar, threshold
+from context_guard.proxy.notes import METADATA_KEY
 from context_guard.store.ledger import Entry
+
+_NO_STORY = story.story(Contents(), ())
+"""For a flow that an earlier release saved."""
 
 
 def register() -> None:
@@ -19,44 +26,53 @@ class View:
     name = "ctxguard"
 
     def prettify(self, data: bytes, metadata: Any) -> str:
-        record = metadata.flow and metadata.flow.metadata.get(METADATA_KEY)
-        return describe(record) if record else "ctxguard did not meter this flow."
+        flow, frame = metadata.flow, metadata.websocket_message
+        if frame and frame is not flow.websocket.messages[0]:
+            return ""  # mitmweb asks for each frame, and the first tells it all.
+        record = flow and flow.metadata.get(METADATA_KEY)
+        return "\n".join(describe(record)) if record else "ctxguard did not meter this flow."
 
     def render_priority(self, data: bytes, metadata: Any) -> float:
         return 0
 
 
-def describe(record: dict[str, Any]) -> str:
-    entry = Entry(**{name: record[name] for name in Entry._fields if name in record})
-    meter = f"{entry.tokens:,} tokens"
-    window = "unknown, so no threshold applies"
+def describe(record: dict[str, Any]) -> Iterator[str]:
+    entry = _entry(record)
+    if turns := record.get("turns"):
+        yield f"Turns on this socket ({len(turns)} of {record['counts']['requests']})"
+        yield from map(_turn, map(_entry, turns))
+        yield "\nThe latest"
+    yield from (f"{name:10}{text}" for name, text in _facts(entry).items())
+    yield ""
+    yield from story.as_text(entry.makeup, cast(story.Story, {**_NO_STORY, **record}))
+
+
+def _entry(record: dict[str, Any]) -> Entry:
+    return Entry(**{name: record[name] for name in Entry._fields if name in record})
+
+
+def _turn(entry: Entry) -> str:
+    full = "" if entry.percent is None else f"{entry.percent:.0f}%"
+    told = story.event(entry)
+    what = story.sentence(told) if told else f"{DEEDS[entry.action].short} {entry.kind}"
+    return f"  {story.clock(entry.at)[-8:]} {entry.tokens:>9,} {full:>4} {entry.level:4}  {what}"
+
+
+def _facts(entry: Entry) -> dict[str, str]:
+    meter, window = f"{entry.tokens:,} tokens", f"unknown. {how_to_set_window(entry.model)}"
     if entry.window and entry.percent is not None:
-        meter = f"{bar(entry.percent / 100)} {entry.percent:.1f}%  {meter}"
+        meter = f"{bar(entry.percent / 100, 20)} {entry.percent:.1f}%  {meter}"
         window = f"{entry.window:,} tokens, source: {entry.window_source}"
-    usage = (
-        f"{entry.input_tokens:,} in, {entry.output_tokens:,} out" if entry.input_tokens else "none"
-    )
-    rows = {
+    used = entry.input_tokens and f"{entry.input_tokens:,} in, {entry.output_tokens:,} out"
+    soft = threshold(entry.soft_percent, entry.soft_tokens)
+    hard = threshold(entry.hard_percent, entry.hard_tokens)
+    return {
         "Meter": meter,
-        "Level": f"{entry.level} (soft {entry.soft_percent:g}%, hard {entry.hard_percent:g}%)",
+        "Level": f"{entry.rules.level(entry.tokens, entry.window)} (soft {soft}, hard {hard})",
         "Decision": f"{entry.action}: {entry.reason}",
         **({"Shortened": f"by {entry.shortened:,} tokens"} if entry.shortened else {}),
         "Window": window,
-        "Usage": usage,
+        "Usage": used or "none",
         "Request": f"{entry.client} {entry.kind} to {entry.model}",
         "Thread": entry.thread,
     }
-    total = entry.makeup.total or 1
-    parts = zip(MAKEUP_LABELS, entry.makeup, strict=True)
-    return "\n".join(
-        [
-            *(f"{name:10}{text}" for name, text in rows.items()),
-            "",
-            "Made of (estimated tokens)",
-            *(f"{label:24}{bar(tokens / total)} {tokens:>9,}" for label, tokens in parts),
-        ]
-    )
-
-
-def bar(share: float, width: int = 30) -> str:
-    return ("█" * round(width * min(share, 1))).ljust(width, "░")

@@ -15,6 +15,7 @@ from context_guard.core.model import Kind
 from context_guard.exchange.exchange import Edit, Exchange, Reach
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.proxy import flows
+from context_guard.proxy.notes import SocketNotes
 
 _MOST_IN_FLIGHT = 64
 _MOST_KEPT_FRAMES = 200
@@ -78,6 +79,7 @@ class Socket:
 
     def __init__(self, api: Api, frames: Frames, flow: http.HTTPFlow) -> None:
         self._conversation = Conversation(api, frames, flow)
+        self._notes = SocketNotes()
         self._failure = frames.failure
         self._echo_due = self._closing = False
         self._last_delta: WebSocketMessage | None = None
@@ -98,7 +100,7 @@ class Socket:
         if edit:
             self._edit(flow, message, edit)
         if exchange and exchange.done:
-            flows.annotate(flow, exchange)
+            self._notes.annotate(flow, exchange)
             if _leaves_stale(exchange) and self._conversation.idle:
                 self._closing = True
                 asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, flow)
@@ -120,7 +122,7 @@ class Socket:
             message.drop()
         elif body := exchange.shortened_body:
             message.content = await aside(len(body), lambda: wire.escaped(body))
-        flows.annotate(flow, exchange)
+        self._notes.annotate(flow, exchange)
 
     def on_end(self) -> None:
         self._conversation.on_end()

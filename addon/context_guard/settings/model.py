@@ -1,62 +1,34 @@
-"""The one definition of every setting, and the ways people write their values."""
+"""The one definition of every setting."""
 
 import difflib
-import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from context_guard.core.rules import Mode, Rules
+from context_guard.core.table import matching
+from context_guard.settings import values
+from context_guard.settings.errors import SettingsError
 
-IN_MEMORY = ":memory:"
-
-_TOKENS = re.compile(r"(\d+|\d{1,3}(?:[,_' \xa0\u202f]\d{3})+)(?:\.0)?|(\d+(?:\.\d+)?) ?([km])")
-_ENTRY_SEPARATOR = re.compile(r"[;\n]|,(?!\d{3}(?:\W|$))|\s+(?=[^\s=]+\s*=)")
+PER_MODEL = "soft_percent", "hard_percent", "soft_tokens", "hard_tokens", "action"
+FEWEST_LIVE_TOKENS = 1000
 _LOWEST_HARD = 10
+_IN_TOKENS = f"{FEWEST_LIVE_TOKENS:,} or more, such as 300k, or empty for none"
 
 
-class SettingsError(ValueError):
-    pass
+def _models(value: Any) -> dict[str, dict[str, Any]]:
+    models: dict[str, dict[str, Any]] = {}
+    for model, name, given in values.by_model(value):
+        if name not in PER_MODEL:
+            raise unknown_name(name, PER_MODEL, model)
+        models.setdefault(model, {})[name] = validated(name, given, f"{model}: {name}")
+    return models
 
 
-def _percent(value: Any) -> float:
-    text = str(value).strip().removesuffix("%").strip()
-    if not re.fullmatch(r"[+-]?\d+(?:[.,]\d{1,2}|\.\d+)?", text):
-        raise ValueError(f"{value!r} is not a percentage such as 65 or 65%")
-    number = float(text.replace(",", "."))
-    if 0 < number < 1:
-        raise ValueError(f"{value!r} looks like a fraction; write {number * 100:g}")
-    return number
-
-
-def _tokens(model: str, value: Any) -> int:
-    if match := _TOKENS.fullmatch(str(value).strip().lower()):
-        whole, number, unit = match.groups()
-        scale = 1000 if unit == "k" else 1_000_000
-        tokens = int(re.sub(r"\D", "", whole)) if whole else round(float(number) * scale)
-        if 0 < tokens < 10**9:
-            return tokens
-    raise ValueError(f"{model}: {value!r} is not a token count such as 200000, 200,000 or 200k")
-
-
-def _windows(value: Any) -> dict[str, int]:
-    if isinstance(value, Mapping):
-        return {str(model).strip().lower(): _tokens(model, size) for model, size in value.items()}
-    if isinstance(value, list | tuple):
-        return {model: size for entry in value for model, size in _windows(entry).items()}
-    pairs = [entry.rpartition("=") for entry in _ENTRY_SEPARATOR.split(str(value)) if entry.strip()]
-    if not all(model.strip() for model, _, _ in pairs):
-        raise ValueError(f"{value!r} is not MODEL=TOKENS, such as gpt-5*=200k")
-    return _windows({model: size for model, _, size in pairs})
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Percent = Annotated[float, BeforeValidator(_percent)]
-Switch = Annotated[bool, BeforeValidator(_word)]
+Percent = Annotated[float, BeforeValidator(values.percent)]
+Switch = Annotated[bool, BeforeValidator(values.word)]
+Tokens = Annotated[int | None, BeforeValidator(values.tokens_or_none)]
 
 
 class Settings(BaseModel):
@@ -65,20 +37,37 @@ class Settings(BaseModel):
     enabled: Switch = Field(
         default=True, description="If false, read nothing and forget all threads."
     )
-    soft_percent: Percent = Field(default=65, description="Advise when the window is this full.")
-    hard_percent: Percent = Field(default=69, description="Step in when the window is this full.")
-    action: Annotated[Mode, BeforeValidator(_word)] = Field(
+    soft_percent: Percent = Field(
+        default=65,
+        description="Advise when the window is this full: from 0 to one below hard_percent.",
+    )
+    hard_percent: Percent = Field(
+        default=69, description="Step in when the window is this full: 10 to 100."
+    )
+    soft_tokens: Tokens = Field(
+        default=None, description=f"Advise from here at the latest: {_IN_TOKENS}."
+    )
+    hard_tokens: Tokens = Field(
+        default=None, description=f"Step in from here at the latest: {_IN_TOKENS}."
+    )
+    action: Annotated[Mode, BeforeValidator(values.word)] = Field(
         default=Mode.AUTO,
         description="How to step in. auto pauses for a person and otherwise compacts. "
         "rescue waits for a refusal.",
     )
     repeat_percent: Percent = Field(
         default=10,
-        description="Growth before stepping in again. With 0 a pause holds until a shrink.",
+        description="Growth before stepping in again: 0 (a pause then holds) to 100.",
     )
-    windows: Annotated[dict[str, int], BeforeValidator(_windows)] = Field(
+    windows: Annotated[dict[str, int], BeforeValidator(values.windows)] = Field(
         default={},
-        description="Input limits to trust above all others, as MODEL=TOKENS: gpt-5*=200k.",
+        description="Input limits to trust above all others, as MODEL=TOKENS: gpt-5*=200k. "
+        f"Each is {FEWEST_LIVE_TOKENS:,} or more.",
+    )
+    models: Annotated[dict[str, dict[str, Any]], BeforeValidator(_models)] = Field(
+        default={},
+        description="Thresholds or an action for some models, in the same ranges, "
+        "as MODEL:NAME=VALUE: claude-*:hard_tokens=300k.",
     )
     notice: Switch = Field(
         default=True, description="Show the advice as a line in the client's UI."
@@ -92,27 +81,60 @@ class Settings(BaseModel):
     )
     config: str = Field(default="", description="The YAML file. Default: ctxguard.yaml in confdir.")
 
-    @property
-    def rules(self) -> Rules:
-        return Rules(self.soft_percent, self.hard_percent, self.repeat_percent, self.action)
+    def rules_for(self, model: str) -> Rules:
+        own = self
+        if patterns := matching(model, self.models):
+            changes = {
+                name: value for p in patterns[::-1] for name, value in self.models[p].items()
+            }
+            own, _ = self.model_copy(update=changes | {"models": {}}).clamped()
+        thresholds = own.soft_percent, own.hard_percent, own.repeat_percent
+        return Rules(*thresholds, own.action, own.soft_tokens, own.hard_tokens)
 
-    def clamped(self) -> tuple["Settings", list[str]]:
-        """These settings with the percentages in range, and a warning for each that was not."""
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
         hard = min(max(self.hard_percent, _LOWEST_HARD), 100)
-        ranges = {
+        return {
             "hard_percent": (_LOWEST_HARD, 100),
             "soft_percent": (0, hard - 1),
             "repeat_percent": (0, 100),
         }
+
+    def clamped(self) -> tuple["Settings", list[str]]:
+        """These settings with the percentages in range, and a warning for each that was not."""
         changes, warnings = {}, []
-        for name, (low, high) in ranges.items():
+        for name, (low, high) in self.ranges.items():
             given = getattr(self, name)
             if not low <= given <= high:
                 changes[name] = used = min(max(given, low), high)
                 warnings.append(
                     f"{name} must be {low:g} to {high:g}: using {used:g}, not {given:g}"
                 )
+        for model, own in self.models.items():  # `rules_for` clamps these.
+            _, found = self.model_copy(update=own | {"models": {}}).clamped()
+            warnings += [f"for {model}, {text}" for text in found if text.startswith(tuple(own))]
         return self.model_copy(update=changes), warnings
+
+
+def as_words(mapping: Mapping[str, Any]) -> list[str]:
+    """`windows` or `models`, as an option or a variable gives them."""
+    return [
+        word
+        for model, own in mapping.items()
+        for word in (
+            [f"{model}:{name}={as_text(value)}" for name, value in own.items()]
+            if isinstance(own, dict)
+            else [f"{model}={own}"]
+        )
+    ]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(as_words(value)) or "none"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def validated(name: str, value: Any, where: str) -> Any:

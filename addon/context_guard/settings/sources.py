@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from context_guard.settings.file import read_file
-from context_guard.settings.model import IN_MEMORY, Settings, unknown_name, validated
+from context_guard.settings.file import settings_in
+from context_guard.settings.model import Settings, unknown_name, validated
+from context_guard.settings.places import OPTION_PREFIX, config_path, state_path
+from context_guard.settings.yaml_text import read_mapping
 
-OPTION_PREFIX = "ctxguard_"
 OPTIONS = {OPTION_PREFIX + name: name for name in Settings.model_fields}
 VARIABLES = {
     # The names used by codex-multi-auth's guard come first, so that ours win.
@@ -36,26 +37,18 @@ def resolve(options: Mapping[str, Any], environ: Mapping[str, str], confdir: Pat
     found = _above_the_file(options, environ)
     config = config_path(options, environ, confdir)
     if "config" in found or config.exists():
-        from_file = read_file(config)
-        if from_file.get("state", IN_MEMORY) != IN_MEMORY:
-            from_file["state"] = str(config.parent / Path(from_file["state"]).expanduser())
+        from_file = settings_in(read_mapping(config), config)
         found = {name: (value, str(config)) for name, value in from_file.items()} | found
 
     given = Settings.model_construct(**{name: value for name, (value, _) in found.items()})
     settings, warnings = given.clamped()
-    state = Path(settings.state or confdir / "ctxguard.db").expanduser()
     return Resolved(
         settings,
         {name: found[name][1] if name in found else "default" for name in Settings.model_fields},
         warnings,
         config,
-        None if settings.state == IN_MEMORY else state,
+        state_path(options, environ, confdir),
     )
-
-
-def config_path(options: Mapping[str, Any], environ: Mapping[str, str], confdir: Path) -> Path:
-    named = options.get(OPTION_PREFIX + "config") or environ.get(OPTION_PREFIX.upper() + "CONFIG")
-    return Path(named or confdir / "ctxguard.yaml").expanduser()
 
 
 def _above_the_file(options: Mapping[str, Any], environ: Mapping[str, str]) -> Found:

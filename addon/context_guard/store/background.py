@@ -56,7 +56,7 @@ class Store:
         self._threads_since = max(threads_since, time.time() - IDLE_SECONDS)
         self._expired_at = 0.0
         self._warned = False
-        self._stopping = threading.Event()
+        self._stopping, self._wanted = threading.Event(), threading.Event()
         self._worker = threading.Thread(target=self._run, name="ctxguard store", daemon=True)
         self._loaded = threading.Event()
         self._worker.start()
@@ -67,6 +67,8 @@ class Store:
     def save(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
         with self._lock:
             self._outgoing.add(entries, threads, windows)
+            if self._outgoing.threads:
+                self._wanted.set()
 
     def news(self) -> Batch | None:
         """What was on file at the start, and what other processes have written since."""
@@ -78,14 +80,20 @@ class Store:
 
     def close(self) -> None:
         self._stopping.set()
+        self._wanted.set()
         self._worker.join()
 
     def _run(self) -> None:
         usable = self._try_sync()
         self._loaded.set()
         while usable:
-            stopping = self._stopping.wait(_SYNC_SECONDS)
+            # A turn after a lull is written at once, since a status line is about to ask for it.
+            wanted = self._wanted.wait(_SYNC_SECONDS)
+            self._wanted.clear()
+            stopping = self._stopping.is_set()
             usable = self._try_sync() and not stopping
+            if usable and wanted and self._stopping.wait(_SYNC_SECONDS):
+                self._wanted.set()
         if self._database:
             self._database.close()
 

@@ -1,4 +1,4 @@
-"""Every query on the file. Blocking, so the proxy uses it from a thread."""
+"""Opening the file, and the guard's queries. Blocking, so the proxy uses it from a thread."""
 
 import os
 import sqlite3
@@ -28,7 +28,7 @@ class Database:
             # SQLite gives its -wal and -shm files the mode of this one.
             os.close(os.open(path, os.O_CREAT, 0o600))
         uri = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
-        self._db = sqlite3.connect(uri, _BUSY_SECONDS, uri=True, check_same_thread=False)
+        self.connection = sqlite3.connect(uri, _BUSY_SECONDS, uri=True, check_same_thread=False)
         try:
             self._prepare(read_only=read_only)
         except sqlite3.Error:
@@ -42,24 +42,24 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
+        self.connection.close()
 
     def check(self) -> None:
         if self._pragma("quick_check(1)") != "ok":
             raise Unusable("it is corrupt")
 
     def salt(self, if_none: bytes) -> bytes:
-        if not self._db.execute("SELECT * FROM salt").fetchone():
-            with self._db as db:
+        if not self.connection.execute("SELECT * FROM salt").fetchone():
+            with self.connection as db:
                 db.execute("INSERT INTO salt VALUES (?)", (if_none,))
-        return bytes(self._db.execute("SELECT * FROM salt ORDER BY rowid").fetchone()[0])
+        return bytes(self.connection.execute("SELECT * FROM salt ORDER BY rowid").fetchone()[0])
 
     def others_writes(self) -> int:
         """A number that changes whenever another process has written."""
         return int(self._pragma("data_version"))
 
     def write(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
-        with self._db as db:
+        with self.connection as db:
             db.executemany(f"INSERT INTO ledger VALUES ({_slots(len(Entry._fields))})", entries)
             db.executemany(
                 "INSERT INTO threads VALUES (?, ?, ?, ?) ON CONFLICT (host, id) DO UPDATE"
@@ -75,30 +75,32 @@ class Database:
                     db.execute(f"DELETE FROM windows WHERE ({columns}) = ({_slots(6)})", key)
 
     def expire(self, now: float) -> None:
-        with self._db as db:
+        with self.connection as db:
             for table in ("ledger", "threads", "windows"):
                 db.execute(f"DELETE FROM {table} WHERE at < ?", (now - KEEP_SECONDS,))
 
     def windows(self) -> Facts:
         return {
             (Scope(host, model, bool(long_context), account), (Basis(basis), thread)): Fact(*fact)
-            for host, model, long_context, account, basis, thread, *fact in self._db.execute(
+            for host, model, long_context, account, basis, thread, *fact in self.connection.execute(
                 "SELECT * FROM windows ORDER BY at"
             )
         }
 
     def threads(self, since: float) -> list[Thread]:
         query = "SELECT * FROM threads WHERE at > ? ORDER BY at DESC LIMIT ?"
-        rows = self._db.execute(query, (since, MOST_THREADS)).fetchall()
+        rows = self.connection.execute(query, (since, MOST_THREADS)).fetchall()
         return [load_thread(*row) for row in reversed(rows)]
 
     def ledger(self, since: float) -> list[Entry]:
-        rows = self._db.execute("SELECT * FROM ledger WHERE at > ? ORDER BY at, rowid", (since,))
+        rows = self.connection.execute(
+            "SELECT * FROM ledger WHERE at > ? ORDER BY at, rowid", (since,)
+        )
         return [Entry(*row) for row in rows]
 
     def _prepare(self, *, read_only: bool) -> None:
         # One statement, so that another proxy creating the file is seen wholly or not at all.
-        application, version, tables = self._db.execute(
+        application, version, tables = self.connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -111,19 +113,19 @@ class Database:
         if read_only:
             if version < VERSION:  # Only a guard migrates the file. A command reads a copy.
                 copy = sqlite3.connect(":memory:")
-                self._db.backup(copy)
-                self._db.close()
-                self._db = copy
+                self.connection.backup(copy)
+                self.connection.close()
+                self.connection = copy
                 migrate(copy)
             return
         self.check()
         self._pragma("journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = NORMAL")
+        self.connection.execute("PRAGMA synchronous = NORMAL")
         if version < VERSION:
-            migrate(self._db)
+            migrate(self.connection)
 
     def _pragma(self, text: str) -> str:
-        return str(self._db.execute(f"PRAGMA {text}").fetchone()[0])
+        return str(self.connection.execute(f"PRAGMA {text}").fetchone()[0])
 
 
 def _slots(count: int) -> str:

@@ -71,7 +71,19 @@ def _thread_2(old: dict[str, dict[str, object]]) -> dict[str, object]:
     }
 
 
-_STEPS: tuple[Callable[[sqlite3.Connection], None], ...] = (_format_1, _format_2)
+def _format_3(db: sqlite3.Connection) -> None:
+    """Thresholds may be in tokens, and the commands look up single threads."""
+    _run(
+        db,
+        """
+        ALTER TABLE ledger ADD COLUMN soft_tokens INTEGER;
+        ALTER TABLE ledger ADD COLUMN hard_tokens INTEGER;
+        CREATE INDEX ledger_by_thread ON ledger (thread, at)
+        """,
+    )
+
+
+_STEPS: tuple[Callable[[sqlite3.Connection], None], ...] = (_format_1, _format_2, _format_3)
 VERSION = len(_STEPS)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from context_guard.core.items import Makeup
 from context_guard.core.model import Usage
+from context_guard.core.rules import SHORTENED, Rules
 from context_guard.core.verdict import Verdict
 
 
@@ -36,6 +37,13 @@ class Entry(NamedTuple):
     shortened: int = 0
     """The tokens that the guard took out of it."""
     reason: str = ""
+    soft_tokens: int | None = None
+    hard_tokens: int | None = None
+
+    @property
+    def rules(self) -> Rules:
+        """The thresholds that were in force."""
+        return Rules.recorded_in(self._asdict())
 
     @property
     def makeup(self) -> Makeup:
@@ -61,7 +69,7 @@ class Entry(NamedTuple):
 
     @property
     def is_rescue(self) -> bool:
-        return self.action == "fit" and self.outcome == "ok"
+        return self.action == SHORTENED and self.outcome == "ok"
 
 
 def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
@@ -85,10 +93,12 @@ def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Ent
         verdict.rules.soft,
         verdict.rules.hard,
         verdict.level.value,
-        "fit"
+        SHORTENED
         if verdict.newly_shortened and outcome != "overflow"
         else verdict.decision.action.value,
         outcome,
         verdict.removed,
         verdict.decision.reason,
+        verdict.rules.soft_tokens,
+        verdict.rules.hard_tokens,
     )

@@ -1,12 +1,15 @@
 """A thread as the file holds it: one flat JSON object. A new key needs a default, and no more."""
 
+from collections.abc import Mapping, Sequence
+
 from msgspec import Struct
 from msgspec.json import decode, encode
 
+from context_guard.core.contents import Contents, Output
 from context_guard.core.items import Makeup
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor, Meter
-from context_guard.core.model import Unit, Usage
+from context_guard.core.model import Place, Unit, Usage
 from context_guard.core.progress import Ask, Phase, Progress
 from context_guard.core.rules import Level
 from context_guard.core.threads import Thread
@@ -35,6 +38,13 @@ class _State(Struct, kw_only=True):
     retries: int
     futile: int
     turns: int | None = None
+    folder: str = ""
+    label: str = ""
+    run: str = ""
+    parent: str = ""
+    definitions: Mapping[str, int] = {}
+    outputs: Mapping[str, int] = {}
+    largest: Sequence[tuple[int, str, int]] = ()
 
 
 def dump_thread(thread: Thread) -> str:
@@ -63,6 +73,10 @@ def dump_thread(thread: Thread) -> str:
         retries=progress.retries,
         futile=progress.futile,
         turns=progress.turns,
+        **thread.place._asdict(),
+        definitions=thread.contents.definitions,
+        outputs=thread.contents.outputs,
+        largest=thread.contents.largest,
     )
     return encode(state).decode()
 
@@ -83,6 +97,10 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
         quote=int(state.quote, 16),
         limits={Unit(unit): Limit(*limit) for unit, limit in state.limits.items()},
         changes=dict(state.changes),
+        place=Place(state.folder, state.label, state.run, state.parent),
+        contents=Contents(
+            state.definitions, state.outputs, tuple(map(Output._make, state.largest))
+        ),
         meter=Meter(Makeup(*state.history), state.estimate, anchor, state.as_of, state.measured),
         progress=Progress(
             Phase[state.phase.upper()],

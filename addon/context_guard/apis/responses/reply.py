@@ -70,6 +70,7 @@ class ResponsesReader(base.Reader):
             ran_out=body.get("status") == "incomplete" or _at_llamas_wall(usage),
             compacted=bool(summary),
             calls=hash_of_calls("".join(arguments)),
+            tools={item.call: item.tool for item in items if item.part is Part.CALL},
             quote=summary or longest_quote(message_text(output)),
         )
 

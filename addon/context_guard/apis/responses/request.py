@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from context_guard.apis import base, cuts, wire
 from context_guard.apis.base import Elements, Head
 from context_guard.apis.replies import longest_quote
-from context_guard.apis.sizer import FRAMING, Sizer, opaque_tokens, texts
+from context_guard.apis.sizer import FRAMING, Sizer, opaque_tokens, texts, tool_name
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import DROP, FROM_THE_MODEL, Changes, Item, Part
 from context_guard.core.model import Kind, Request
@@ -87,7 +87,7 @@ def items_of(element: Json, sizer: Sizer) -> Sequence[Item]:
         return sizer.content(Part.OUTPUT, element, "output", FRAMING, element.get("call_id") or "")
     if kind in CALL_FIELDS:
         tokens = 2 * FRAMING + text_tokens(element.get(CALL_FIELDS[kind]) or "")
-        tool = wire.label(element.get("name") or "")
+        tool = tool_name(element.get("name") or "", element.get("namespace"))
         return [sizer.item(Part.CALL, element, tokens, element.get("call_id") or "", tool)]
     if kind == "reasoning":
         if blob := element.get("encrypted_content"):

@@ -19,6 +19,8 @@ from context_guard.cli.run.supervisor import Supervisor
 from context_guard.cli.setup import Problem, Setup
 from context_guard.clients import agent_named
 from context_guard.clients.program import Additions, Launch
+from context_guard.settings.places import state_path
+from context_guard.store.lookup import RUN_VARIABLE
 
 _FROM_KEYBOARD = signal.SIGINT, signal.SIGQUIT
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -26,10 +28,10 @@ _STDERR = 2
 _MOST_NAMED = 3
 
 
-def run(setup: Setup, command: list[str], hosts: list[str], specs: list[str]) -> int:
+def run(setup: Setup, command: list[str], hosts: list[str], specs: list[str], label: str) -> int:
     _occupy_closed_streams()
     try:
-        guarded = _Run(setup, command, hosts, specs)
+        guarded = _Run(setup, command, hosts, specs, label)
     except OSError as error:
         _say(f"warning: running unguarded: {error}")
         return _execute(command, os.environ, lambda _: None)
@@ -44,7 +46,7 @@ def run(setup: Setup, command: list[str], hosts: list[str], specs: list[str]) ->
 
 class _Run:
     def __init__(
-        self, setup: Setup, command: list[str], hosts: list[str], specs: list[str]
+        self, setup: Setup, command: list[str], hosts: list[str], specs: list[str], label: str
     ) -> None:
         self._setup, self._launch = setup, Launch(command[1:], os.environ, Path.cwd())
         self._agent = agent_named(command[0])
@@ -53,7 +55,7 @@ class _Run:
         self.command = command
         self._scratch = Path(tempfile.mkdtemp(prefix="ctxguard-"))
         try:
-            self._start(specs)
+            self._start(specs, label)
         except BaseException:
             shutil.rmtree(self._scratch)
             raise
@@ -75,7 +77,7 @@ class _Run:
         disabled = leaving and not leaving.enabled
         return [*lines, "disabled, so nothing was guarded" if disabled else str(supervisor.tally)]
 
-    def _start(self, specs: list[str]) -> None:
+    def _start(self, specs: list[str], label: str) -> None:
         setup, agent, launch, scratch = self._setup, self._agent, self._launch, self._scratch
         config = setup.settings().config  # A bad setting is reported here, on the terminal.
         confdir = setup.confdir
@@ -83,19 +85,20 @@ class _Run:
             confdir, specs = scratch, [f"ctxguard_config={config}"] * config.exists() + specs
         if agent and (obstacle := agent.obstacle(launch)):
             raise OSError(obstacle)
+        options = setup.guard_options() | dict(spec.partition("=")[::2] for spec in specs)
         theirs = agent.variables(launch) if agent else os.environ
         (scratch / trust.ROOTS_FILE).write_bytes(trust.already_trusted(theirs))
-        plan = Plan(self.command, self._hosts, specs, str(confdir), str(scratch))
-        self.supervisor = Supervisor(plan, _port_in(specs), setup.confdir)
+        plan = Plan(self.command, self._hosts, specs, str(confdir), str(scratch), label)
+        self.supervisor = Supervisor(plan, _port_in(options), setup.confdir)
 
         route = theirs, address(self.supervisor.port), self._hosts, scratch / trust.BUNDLE_FILE
         ours = (
             environment.for_agent(*route, agent) if agent else environment.for_any_command(*route)
         )
-        self.environ = os.environ | ours
+        self.environ = os.environ | ours | {RUN_VARIABLE: scratch.name}
         if agent:
-            status = [sys.executable, "-Pm", "context_guard.cli", "--confdir", str(confdir), "line"]
-            extra = agent.extra_arguments(launch, Additions(ours, shlex.join(status)))
+            status = _status_command(state_path(options, os.environ, confdir))
+            extra = agent.extra_arguments(launch, Additions(ours, status))
             self.command = [self.command[0], *extra, *launch.arguments]
 
 
@@ -107,8 +110,13 @@ def _is_writable(folder: Path) -> bool:
     return False
 
 
-def _port_in(specs: list[str]) -> int:
-    port = dict(spec.partition("=")[::2] for spec in specs).get("listen_port") or "0"
+def _status_command(state: Path | None) -> str | None:
+    line = shlex.join([sys.executable, "-Pm", "context_guard.cli.main", "line"])
+    return f"CTXGUARD_STATE={shlex.quote(str(state.absolute()))} {line}" if state else None
+
+
+def _port_in(options: Mapping[str, str]) -> int:
+    port = options.get("listen_port") or "0"
     if not port.isdecimal() or int(port) >= 2**16:
         raise Problem(f"listen_port {port!r} is not a port")
     return int(port)

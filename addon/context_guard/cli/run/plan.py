@@ -17,6 +17,8 @@ class Plan(Struct):
     specs: list[str]
     confdir: str
     scratch: str
+    """A folder of the run's own, whose name is also the run's id."""
+    label: str
     resumes: bool = False
     """It takes over from a server that died, and has to serve whatever is wrong."""
 

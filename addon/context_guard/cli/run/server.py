@@ -19,6 +19,7 @@ from mitmproxy.proxy.mode_servers import ServerInstance
 from mitmproxy.tools.dump import DumpMaster
 from msgspec.json import decode
 
+from context_guard.apis import wire
 from context_guard.cli.run import plan, processes, trust
 from context_guard.cli.run.addon import RunGuard
 from context_guard.cli.run.chain import Chain
@@ -26,7 +27,8 @@ from context_guard.cli.run.plan import Failed, Leaving, News, Passed, Plan, Read
 from context_guard.cli.setup import Problem, Setup
 from context_guard.clients import agent_named
 from context_guard.clients.program import Launch
-from context_guard.settings.model import SettingsError
+from context_guard.core.model import Place
+from context_guard.settings.errors import SettingsError
 
 _LOG_FILE = "ctxguard.log"
 _LONGEST_PLAN = 2**24
@@ -46,6 +48,8 @@ class Server:
         self._environ = agent.variables(launch) if agent else os.environ
         self._guard = RunGuard(port, agent, launch, lambda text: self.tell(Warned(text)))
         self._guard.lifecycle.runtime.on_entry = lambda entry: self.tell(Passed(entry))
+        folder, label = (wire.label(text, 500) for text in (str(launch.folder), own.label))
+        self._guard.lifecycle.runtime.place = Place(folder, label, self._scratch.name)
         self._running = asyncio.Event()
 
     def running(self) -> None:
@@ -123,7 +127,7 @@ class Server:
             settings.update_defer(**setup.guard_options())
             settings.set(*self._plan.specs, defer=True)
             master.addons.add(chain, self._guard, self)
-            self._guard.lifecycle.load_settings()
+            self._guard.lifecycle.load_settings(set())
             if settings.deferred:
                 raise Problem(f"unknown option: {', '.join(settings.deferred)}")
         except (exceptions.OptionsError, TypeError) as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
 from context_guard.core.rules import CUES, Action
+from context_guard.display.words import counted
 from context_guard.store.ledger import Entry
 
 _DEEDS = {
@@ -51,8 +52,9 @@ class Tally:
             if self.deeds[deed]
         ]
         done += ["asked for a compaction that did not come"] * bool(self._cued)
-        requests = f"{self.requests} request{'s' * (self.requests > 1)}"
-        return f"{use} in {requests}; {', '.join(done) or 'did not step in'}"
+        return (
+            f"{use} in {counted(self.requests, 'request')}; {', '.join(done) or 'did not step in'}"
+        )
 
 
 def _times(count: int) -> str:

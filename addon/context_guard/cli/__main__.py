@@ -1,3 +1,0 @@
-from context_guard.cli.main import main
-
-main()

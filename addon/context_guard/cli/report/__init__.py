@@ -1,0 +1,1 @@
+"""`ctxguard report`: one HTML page, with no script and nothing to fetch."""

@@ -1,0 +1,1 @@
+"""Figures and words for people, the same in the log, the commands, the report and mitmweb."""

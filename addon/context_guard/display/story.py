@@ -1,0 +1,119 @@
+"""One thread's story, as plain data and as text: what fills it, and what the guard did."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypedDict
+
+from context_guard.core.contents import Contents
+from context_guard.core.items import MAKEUP_LABELS, Makeup
+from context_guard.core.model import Kind
+from context_guard.core.rules import SHORTENED, Action
+from context_guard.display.words import DEEDS, bar
+from context_guard.store.ledger import Entry
+
+MOST_TOOLS_SHOWN = 12
+# As Claude Code, Codex and Qwen Code name them, and then as Gemini CLI does.
+_MCP_TOOL = re.compile(r"mcp__(.+?)(?:__|$)|mcp_([^_]+)_")
+
+
+class Share(TypedDict):
+    name: str
+    definitions: int
+    output: int
+
+
+class Event(TypedDict):
+    at: float
+    tokens: int
+    what: str
+    why: str
+
+
+class Story(TypedDict):
+    """The keys are among those of `ctxguard show --json`."""
+
+    tools: list[Share]
+    mcp_servers: list[Share]
+    largest_outputs: list[dict[str, Any]]
+    events: list[Event]
+
+
+def story(contents: Contents, events: Iterable[Event]) -> Story:
+    names = contents.definitions.keys() | contents.outputs.keys()
+    served = ((match[1] or match[2], name) for name in names if (match := _MCP_TOOL.match(name)))
+    return {
+        "tools": _shares(contents, zip(names, names, strict=True)),
+        "mcp_servers": _shares(contents, served),
+        "largest_outputs": [{"tool": o.tool, "tokens": o.tokens} for o in contents.largest],
+        "events": list(events),
+    }
+
+
+def event(entry: Entry) -> Event | None:
+    """None for a request that went through as it came."""
+    what, why = DEEDS[entry.action].long, entry.reason
+    if entry.action == SHORTENED:
+        what += f" by {entry.shortened:,} tokens" * bool(entry.shortened)
+        why = "it would not have fitted"
+    elif entry.outcome == "overflow":
+        passed_on = entry.action == Action.FORWARD
+        what = "the backend refused it as too large" + f"; {what}" * (not passed_on)
+    elif entry.action == Action.FORWARD and not entry.is_compaction:
+        return None
+    if entry.is_compaction:
+        ended = "the client compacted"
+        what, why = (f"{what}; {ended}", why) if entry.action == SHORTENED else (ended, "")
+    told = Event(at=entry.at, tokens=entry.tokens, what=what, why=why)
+    return None if entry.kind == Kind.SIDE else told
+
+
+def events(entries: Iterable[Entry]) -> list[Event]:
+    return [*filter(None, map(event, entries))]
+
+
+def abridged(shares: Sequence[Share]) -> list[Share]:
+    """The largest, and the rest as one."""
+    rest = shares[MOST_TOOLS_SHOWN:]
+    others = Share(
+        name=f"{len(rest)} more",
+        definitions=sum(share["definitions"] for share in rest),
+        output=sum(share["output"] for share in rest),
+    )
+    return [*shares[:MOST_TOOLS_SHOWN], others] if len(rest) > 1 else list(shares)
+
+
+def as_text(makeup: Makeup, told: Story) -> Iterator[str]:
+    yield "Made of (estimated tokens)"
+    for label, tokens in zip(MAKEUP_LABELS, makeup, strict=True):
+        yield f"  {label:24}{bar(tokens / (makeup.total or 1), 20)} {tokens:>9,}"
+    for title, shares in (("Tools", told["tools"]), ("MCP servers", told["mcp_servers"])):
+        if shares:
+            yield f"\n{title:34}{'Definitions':>11} {'Output':>10}"
+            for share in abridged(shares):
+                yield f"  {share['name']:32}{share['definitions']:>11,} {share['output']:>10,}"
+    if told["largest_outputs"]:
+        yield "\nLargest outputs so far"
+        yield from (f"  {o['tool']:44}{o['tokens']:>10,}" for o in told["largest_outputs"])
+    yield "\nWhat the guard did"
+    for happened in told["events"]:
+        yield f"  {clock(happened['at'])}  at {happened['tokens']:,} tokens, {sentence(happened)}"
+    if not told["events"]:
+        yield "  It has not stepped in."
+
+
+def sentence(happened: Event) -> str:
+    return ": ".join(filter(None, (happened["what"], happened["why"])))
+
+
+def clock(at: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(at))
+
+
+def _shares(contents: Contents, tools_by_owner: Iterable[tuple[str, str]]) -> list[Share]:
+    shares: dict[str, Share] = {}
+    for owner, tool in tools_by_owner:
+        share = shares.setdefault(owner, Share(name=owner, definitions=0, output=0))
+        share["definitions"] += contents.definitions.get(tool, 0)
+        share["output"] += contents.outputs.get(tool, 0)
+    return sorted(shares.values(), key=lambda s: (-s["definitions"] - s["output"], s["name"]))

@@ -1,0 +1,125 @@
+"""What the guard writes on a flow: a mark, a comment, and plain data for filters and the view."""
+
+from collections import Counter
+from typing import Any
+
+from mitmproxy import http
+from mitmproxy.utils.emoji import emoji
+
+from context_guard.clients import notices
+from context_guard.core.model import Kind
+from context_guard.core.rules import Action, Level
+from context_guard.core.verdict import Verdict
+from context_guard.display import story
+from context_guard.display.words import DEEDS, counted
+from context_guard.exchange.exchange import Exchange
+
+METADATA_KEY = "ctxguard"
+
+_COMMENT_PREFIX = "ctxguard: "
+_MOST_TURNS = 100
+_SIDE, _UNKNOWN, _HELD = ":white_circle:", ":grey_question:", ":stop_sign:"
+_SHORTENED = ":stop_sign_scissors:"
+"""A name of our own, so that `~marker stop_sign` finds every intervention."""
+_LEVELS = {Level.OK: ":green_circle:", Level.SOFT: ":yellow_circle:", Level.HARD: ":warning:"}
+_MARKS = (
+    "",
+    _SIDE,
+    _LEVELS[Level.OK],
+    _UNKNOWN,
+    _LEVELS[Level.SOFT],
+    _LEVELS[Level.HARD],
+    _SHORTENED,
+    _HELD,
+)
+"""From the mildest to the gravest."""
+
+
+def register_marks() -> None:
+    emoji[_SHORTENED] = emoji[":scissors:"]
+
+
+def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:
+    _write(flow, _mark(exchange.verdict), _comment(exchange.verdict), _record(exchange))
+
+
+def erase(flow: http.HTTPFlow) -> None:
+    if flow.metadata.get(METADATA_KEY):
+        _write(flow, "", "", {})
+        del flow.metadata[METADATA_KEY]
+
+
+class SocketNotes:
+    """One flow carries many turns. It keeps the worst of them, and the counts."""
+
+    def __init__(self) -> None:
+        self._mark, self._level = "", Level.OK
+        self._turns: list[dict[str, Any]] = []
+        self._deeds: Counter[str] = Counter()
+        self._requests = 0
+        self._latest: tuple[str, dict[str, Any]] | None = None
+
+    def annotate(self, flow: http.HTTPFlow, exchange: Exchange) -> None:
+        verdict, entry = exchange.verdict, exchange.entry
+        self._mark = max(self._mark, _mark(verdict), key=_MARKS.index)
+        if entry.kind != Kind.SIDE:
+            self._level = max(self._level, verdict.level, key=[*Level].index)
+        if entry.kind != Kind.SIDE or self._latest is None:
+            self._latest = _comment(verdict), _record(exchange)
+        if exchange.done:
+            self._count(exchange)
+        comment, record = self._latest
+        if self._deeds:
+            done = ", ".join(f"{deed} {count}" for deed, count in self._deeds.items())
+            comment = f"{done} in {counted(self._requests, 'request')}; last {comment}"
+        counts = {"requests": self._requests, **self._deeds}
+        whole = {"level": self._level.value, "counts": counts, "turns": self._turns.copy()}
+        _write(flow, self._mark, comment, record | whole)
+
+    def _count(self, exchange: Exchange) -> None:
+        entry = exchange.entry
+        self._requests += 1
+        self._deeds.update([DEEDS[entry.action].short] * (entry.action != Action.FORWARD))
+        self._deeds.update(["refused"] * (entry.outcome == "overflow"))
+        self._deeds.update(["compacted"] * entry.is_compaction)
+        self._turns.append(entry._asdict())
+        if len(self._turns) > _MOST_TURNS:
+            routine = (at for at, turn in enumerate(self._turns[:-1]) if _is_routine(turn))
+            del self._turns[next(routine, 0)]
+
+
+def _is_routine(turn: dict[str, Any]) -> bool:
+    return (turn["action"], turn["outcome"]) == ("forward", "ok") and turn["kind"] != "compaction"
+
+
+def _write(flow: http.HTTPFlow, mark: str, comment: str, record: dict[str, Any]) -> None:
+    """A mark or a comment that the user made stays."""
+    flow.metadata[METADATA_KEY] = record
+    if not flow.comment or flow.comment.startswith(_COMMENT_PREFIX):
+        flow.comment = comment and _COMMENT_PREFIX + comment
+    if flow.marked in _MARKS:
+        flow.marked = mark
+
+
+def _record(exchange: Exchange) -> dict[str, Any]:
+    return {**exchange.entry._asdict(), **story.story(exchange.verdict.contents, exchange.events)}
+
+
+def _comment(verdict: Verdict) -> str:
+    action, reason = verdict.decision
+    deed = DEEDS[action].short
+    if verdict.removed > 0:
+        cut = f"shortened by {verdict.removed:,} tokens"
+        deed = f"{cut} and {deed}" if action is Action.FORWARD else f"{deed}, {cut}"
+    advice = "" if verdict.window else f". {notices.how_to_set_window(verdict.request.model)}"
+    return f"{deed}: {notices.gauge(verdict)}; {reason}{advice}"
+
+
+def _mark(verdict: Verdict) -> str:
+    if verdict.request.kind is Kind.SIDE:
+        return _SIDE
+    if verdict.decision.action is not Action.FORWARD:
+        return _HELD
+    if verdict.removed:
+        return _SHORTENED
+    return _UNKNOWN if verdict.level is Level.OK and not verdict.window else _LEVELS[verdict.level]

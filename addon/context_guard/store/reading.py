@@ -1,0 +1,73 @@
+"""What the commands ask of the ledger, which may have a million rows."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from context_guard.core.rules import SHORTENED
+from context_guard.core.threads import Thread
+from context_guard.store import lookup
+from context_guard.store.ledger import Entry
+from context_guard.store.thread_state import load_thread
+
+
+class Summary(NamedTuple):
+    """One thread's rows, added up."""
+
+    host: str
+    thread: str
+    last_at: float
+    requests: int
+    tokens_sent: int
+    peak: int | None
+    """None if all were side requests."""
+    interventions: int
+    compactions: int
+    rescues: int
+
+
+# The last three are Entry's `reached`, `is_compaction` and `is_rescue`.
+_SUMS = f"""
+    host, thread, max(at), count(*),
+    sum(iif(outcome = 'held', 0, ifnull(nullif(input_tokens, 0), tokens))),
+    max(iif(kind = 'side', NULL, max(tokens, tokens_after))),
+    sum(action != 'forward'),
+    sum(kind = 'compaction' AND outcome = 'ok'),
+    sum(action = '{SHORTENED}' AND outcome = 'ok')
+"""
+
+
+def summaries(db: sqlite3.Connection, since: float, name: str | None) -> Iterator[Summary]:
+    # One scan and a sort are faster than visiting every row through an index.
+    query = f"SELECT {_SUMS} FROM ledger NOT INDEXED WHERE at > :since"
+    query += f" AND {lookup.NAMED}" * bool(name) + " GROUP BY thread, host"
+    return map(Summary._make, db.execute(query, {"since": since, "name": name}))
+
+
+def entries(
+    db: sqlite3.Connection, host: str, thread: str, since: float, most: int = -1
+) -> list[Entry]:
+    """The latest of a thread's turns and compactions, oldest first."""
+    rows = db.execute(
+        "SELECT * FROM ledger WHERE thread = ? AND host = ? AND at > ? AND kind != 'side'"
+        " ORDER BY at DESC, rowid DESC LIMIT ?",
+        (thread, host, since, most),
+    )
+    return [*map(Entry._make, rows)][::-1]
+
+
+def thread(db: sqlite3.Connection, host: str, id: str) -> Thread:
+    row = db.execute("SELECT * FROM threads WHERE host = ? AND id = ?", (host, id)).fetchone()
+    return load_thread(*row) if row else Thread(host, id)
+
+
+def active(db: sqlite3.Connection, since: float) -> list[tuple[str, str]]:
+    """The host and id of each thread, the most recent first."""
+    query = "SELECT host, thread FROM ledger WHERE at > ? AND kind != 'side'"
+    return db.execute(f"{query} GROUP BY +thread, host ORDER BY max(at) DESC", (since,)).fetchall()
+
+
+def clients(db: sqlite3.Connection) -> dict[tuple[str, str], str]:
+    """For each host and model, the client that used it last."""
+    rows = db.execute("SELECT host, model, client, max(at) FROM ledger GROUP BY host, model")
+    return {(host, model): client for host, model, client, _ in rows}

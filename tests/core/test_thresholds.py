@@ -1,0 +1,55 @@
+"""Thresholds in tokens, and for single models."""
+
+import pytest
+
+from context_guard.core.rules import Rules
+from context_guard.settings.model import Settings
+from rig import samples
+from rig.caller import Caller
+from rig.rules import Driver
+
+
+@pytest.mark.parametrize(
+    ("in_tokens", "window", "levels"),
+    [
+        ({}, 1_000_000, {649_999: "ok", 650_000: "soft", 690_000: "hard"}),
+        ({}, None, {10**8: "ok"}),
+        ({"hard_tokens": 300_000}, 1_000_000, {282_000: "ok", 283_000: "soft", 300_000: "hard"}),
+        ({"hard_tokens": 300_000}, 200_000, {129_999: "ok", 130_000: "soft", 138_000: "hard"}),
+        ({"soft_tokens": 1000}, None, {999: "ok", 10**8: "soft"}),
+        ({"soft_tokens": 290, "hard_tokens": 300}, None, {289: "ok", 299: "soft", 300: "hard"}),
+    ],
+)
+def test_the_lower_of_percent_and_tokens_applies(in_tokens, window, levels):
+    rules = Rules(65, 69, **in_tokens)
+    assert {tokens: rules.level(tokens, window) for tokens in levels} == levels
+
+
+@pytest.mark.parametrize("model", ["m", "no window is known"])
+def test_a_low_threshold_comes_round_again_after_a_compaction(model):
+    driver = Driver(hard_tokens=8000)
+    for _ in range(2):
+        assert [driver.turn(size, model=model) for size in (3000, 7999)] == ["forward"] * 2
+        assert [driver.turn(8000, model=model) for _ in range(2)] == ["pause", "forward"]
+        driver.compact(8000, model=model)
+
+
+def test_a_models_settings_add_up_and_the_closest_name_wins():
+    models = {
+        "claude-*": {"hard_tokens": "300k", "action": "warn"},
+        "Claude-Opus*": {"action": "pause"},
+    }
+    settings = Settings(hard_tokens="1M", models=models | {"claude-opus-x": {"hard_percent": 50}})
+    assert settings.rules_for("CLAUDE-opus-x") == Rules(49, 50, 10, "pause", None, 300_000)
+    assert settings.rules_for("claude-haiku") == Rules(65, 69, 10, "warn", None, 300_000)
+    assert settings.rules_for("gpt") == Rules(65, 69, 10, "auto", None, 1_000_000)
+
+
+@pytest.mark.quick
+def test_through_mitmdump_one_model_stops_early_with_no_window(guard):
+    url = guard(models="mystery:hard_tokens=5k").url
+    stopped, other = Caller(url, model="mystery"), Caller(url, model="another")
+    for caller in (stopped, other):
+        caller.say("say 6000")
+    assert "past hard_tokens (5,000)" in stopped.say("next").text
+    assert other.say(samples.prose(9)).action is None
