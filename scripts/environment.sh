@@ -3,31 +3,22 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# Prints the first of its arguments that is at least Python 3.$1.
+# Prints the first of the other arguments that is a Python of which $1 is true. $2 says what that is.
 first_python() {
-    local minor=$1 candidate
-    shift
-    for candidate in "$@"; do
-        if "$candidate" -c "import sys; sys.exit(sys.version_info < (3, $minor))" 2>/dev/null; then
+    local candidate
+    for candidate in "${@:3}"; do
+        if "$candidate" -c "from sys import version_info as v; exit(not ($1))" 2>/dev/null; then
             echo "$candidate"
             return
         fi
     done
-    echo "ctxguard needs Python 3.$minor or later here, and found none. Set PYTHON to one." >&2
+    echo "Python $2 was not found. Install it, or set PYTHON to it." >&2
     return 1
 }
 
 # Prints the path of exactly that version of Python.
 python_named() {
-    local candidate
-    for candidate in "python$1" "$(pyenv root 2>/dev/null)/versions/$1".*/bin/python; do
-        if "$candidate" -c "" 2>/dev/null; then
-            echo "$candidate"
-            return
-        fi
-    done
-    echo "Python $1 was not found." >&2
-    return 1
+    first_python True "$1" "python$1" "$(pyenv root 2>/dev/null)/versions/$1".*/bin/python
 }
 
 environment() {
@@ -35,7 +26,7 @@ environment() {
     local stamp=$venv/installed-${extras:-base}
     if [ ! -x "$venv/bin/pip" ]; then
         # From 3.12 on, pip installs mitmproxy 12.
-        python=$(first_python 11 ${PYTHON:-python3.13 python3.12 python3 python3.11})
+        python=$(first_python 'v >= (3, 11)' '3.11 or later' ${PYTHON:-python3.13 python3.12 python3 python3.11})
         "$python" -m venv "$venv"
     fi
     local pins=$root/constraints/mitmproxy-12.txt

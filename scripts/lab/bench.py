@@ -18,6 +18,7 @@ from typing import Any
 import httpx
 from mitmproxy.version import VERSION
 
+from lab import commands as costs_of
 from lab import stall, workload
 from lab.litellm_proxy import KEY, litellm_proxy
 from rig import ROOT, tls
@@ -250,6 +251,16 @@ def scaling(bench: Bench) -> None:
         row(label, f"{usual:,.1f}", f"{tenfold:,.1f}", f"{tenfold / usual:.1f}x")
 
 
+def commands(bench: Bench) -> None:
+    with TemporaryDirectory() as name:
+        costs_of.fill(folder := Path(name))
+        line, bare = costs_of.line_cpu_ms(folder, bench.rounds)
+        seconds, size = costs_of.report_seconds_and_bytes(folder)
+    table(f"With {costs_of.ROWS:,} rows in the ledger", "Takes", "Target")
+    row("`ctxguard line`", f"{line:.0f} ms of CPU, {line / bare:.1f}x a bare Python's", "4x")
+    row("`ctxguard report`", f"{seconds:.1f} s and {size / MB:.1f} MB", "10 s and 5 MB")
+
+
 def litellm(bench: Bench) -> None:
     key = {"authorization": f"Bearer {KEY}"}
     signed = ((headers | key, body) for headers, body in conversations("Chat", MB))
@@ -266,7 +277,7 @@ def litellm(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (requests, unseen, stalls, events, scaling)}
+    parts = {part.__name__: part for part in (requests, unseen, stalls, events, scaling, commands)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, help="one table instead of all")
     parser.add_argument("--rounds", type=int, default=60)

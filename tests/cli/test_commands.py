@@ -114,8 +114,9 @@ def test_config_shows_where_each_value_came_from(ctxguard, yaml_file):
         ),
         (
             "models:\n  A*:\n    action: warn  # a\n",
-            ["set", "models", "a*:hard_tokens=3k,b:action=pause"],
-            "models:\n  A*:\n    action: warn  # a\n    hard_tokens: 3000\n  b:\n    action: pause\n",
+            ["set", "models", "a*:hard_tokens=3k,b:action=auto"],
+            "models:\n  A*:\n    action: warn  # a\n    hard_tokens: 3000\n"
+            "  b:\n    action: auto\n",
         ),
         ("", ["set", "hard_tokens", "300k"], "hard_tokens: 300000\n"),
         ("hard_percent: high\n", ["set", "hard_percent", "70"], "hard_percent: 70\n"),

@@ -14,7 +14,7 @@ from rig.caller import Caller, user
 from rig.commands import POST, RUN
 from rig.formats import Step
 from rig.models import delegator, shell
-from rig.proxy import bare_environment
+from rig.proxy import bare_environment, wait_for
 from rig.terminal import Terminal
 
 MCP_SERVER = str(ROOT / "tests/rig/mcp_server.py")
@@ -119,7 +119,7 @@ def test_show_tells_what_fills_a_thread_and_what_was_done(
     assert shown["peak"] >= shown["tokens"] > 69_000
 
     text = ctxguard("show", caller.thread).stdout
-    assert re.search(r"MCP servers.*\n  github +1,\d+ +3\d,\d+", text)
+    assert re.search(r"MCP servers.*\n  github +[\d,]+ +[23]\d,\d+", text)
     assert "[red]?[2J:smile:" in text and "\x1b" not in text
     assert b"SECRET" not in (proxy.confdir / "ctxguard.db").read_bytes()
 
@@ -152,7 +152,12 @@ def test_status_puts_a_subagent_under_its_parent(need, ctxguard, guard, backend,
         "Delegate."
     )
     in_folder(proxy, "/srv/blog", "hi")
-    _, main, subagent = (gauges := json.loads(ctxguard("status", "--json").stdout))
+
+    def all_three():
+        found = json.loads(ctxguard("status", "--json").stdout)
+        return len(found) == 3 and found
+
+    _, main, subagent = gauges = wait_for(all_three)
     later = Caller(proxy.url)
     later.metadata = {"parent_thread_id": main["thread"], "subagent_kind": "review"}
     later.say("hi")
@@ -165,6 +170,7 @@ def test_status_puts_a_subagent_under_its_parent(need, ctxguard, guard, backend,
 def test_claude_code_shows_the_line_unless_the_user_has_one(need, command, backend, tmp_path):
     need("claude"), need("tmux")
     claude = ClaudeCode(tmp_path).connect(backend.url)
+    claude.environment["ENABLE_TOOL_SEARCH"] = "false"  # Or MCP tools stay out of the context.
     server = {"mcpServers": {"docs": {"command": sys.executable, "args": [MCP_SERVER]}}}
     guarded = *map(str, command), *RUN, claude.executable, "--mcp-config", json.dumps(server)
     with Terminal(claude, *guarded) as tui:

@@ -88,7 +88,7 @@ def test_a_window_a_model_and_a_file_apply_once_they_have_stood(web, browser, tm
     press(browser, "state", "~/my.db")
     wait_for((tmp_path / "guard/my.db").exists)
     assert window() == "200000"
-    assert caller.say("word " * 3000).headers["x-ctxguard-level"] == "soft"
+    assert caller.say(samples.prose(3000)).headers["x-ctxguard-level"] == "soft"
     made = {path.name for path in tmp_path.rglob("*-wal")}
     assert made == {"my.db-wal"} and not (tmp_path / "guard/my").exists()
 
@@ -108,7 +108,7 @@ def test_the_list_says_what_was_decided(web, browser, backend):
     expect(comments).to_contain_text([f"ctxguard: {start}" for start in starts])
     expect(comments.nth(3)).to_contain_text("ctxguard config set windows mystery=128k")
     marks = [mark.strip() for mark in browser.locator("td.col-path .marker").all_inner_texts()]
-    assert [mark[0] for mark in marks] == [*"🟢🛑⚠❔🛑✂"]
+    assert [mark[0] for mark in marks] == [*"🟢🛑🔶❔🛑✂"]
     expect_found(browser, "~marker stop_sign", 3)
     expect_found(browser, '~comment "window unknown"', 1)
 

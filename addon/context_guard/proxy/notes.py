@@ -21,7 +21,11 @@ _MOST_TURNS = 100
 _SIDE, _UNKNOWN, _HELD = ":white_circle:", ":grey_question:", ":stop_sign:"
 _SHORTENED = ":stop_sign_scissors:"
 """A name of our own, so that `~marker stop_sign` finds every intervention."""
-_LEVELS = {Level.OK: ":green_circle:", Level.SOFT: ":yellow_circle:", Level.HARD: ":warning:"}
+_LEVELS = {
+    Level.OK: ":green_circle:",
+    Level.SOFT: ":yellow_circle:",
+    Level.HARD: ":large_orange_diamond:",
+}
 _MARKS = (
     "",
     _SIDE,
