@@ -9,12 +9,12 @@ import sys
 import pytest
 
 from rig import ROOT, samples
-from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
+from rig.agents import Agent, ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 from rig.caller import Caller, user
 from rig.commands import POST, RUN
 from rig.formats import Step
 from rig.models import delegator, shell
-from rig.proxy import bare_environment, wait_for
+from rig.proxy import BIN, bare_environment, wait_for
 from rig.terminal import Terminal
 
 MCP_SERVER = str(ROOT / "tests/rig/mcp_server.py")
@@ -185,3 +185,19 @@ def test_claude_code_shows_the_line_unless_the_user_has_one(need, command, backe
     (claude.home / ".claude/settings.json").write_text(json.dumps(own))
     with Terminal(claude, *guarded) as tui:
         tui.wait_for("my own line")
+
+
+def test_the_documented_tmux_line(need, guard, tmp_path):
+    need("tmux")
+    person = Agent(tmp_path / "a user")
+    person.environment["PATH"] += f":{BIN}"
+    person.environment["CTXGUARD_STATE"] = str(tmp_path / "guard/ctxguard.db")
+    proxy = guard(windows="*=100k")
+    in_folder(proxy, person.work, "say 20000")
+    in_folder(proxy, "/srv/later", "hi")
+    proxy.stop()
+    lines = re.findall(r"^set -g .*\n", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+    (person.home / ".tmux.conf").write_text("".join(lines))
+    inner = "tmux", "-S", str(tmp_path / "inner"), "new-session", "sleep 8"
+    with Terminal(person, "env", "-u", "TMUX", *inner) as outer:
+        outer.wait_for("ctx 20% | 20k of 100k | ok")

@@ -55,7 +55,7 @@ _QUIET_GEMINI = {
 
 
 class Agent:
-    name: str
+    name = ""
 
     def __init__(self, directory):
         self.home, self.work = directory / "home", directory / "work"

@@ -24,7 +24,8 @@ class Launch(NamedTuple):
             with suppress(KeyError):
                 named = Template(pattern).substitute(escaped)
                 for folder in (self.folder, *self.folder.parents):
-                    yield from (folder / found for found in glob(named, root_dir=folder))  # noqa: PTH207
+                    found = (folder / name for name in glob(named, root_dir=folder))  # noqa: PTH207
+                    yield from filter(Path.is_file, found)  # A .env may be a secret store's pipe.
                     if named.startswith("/"):
                         break
 

@@ -1,1 +1,1 @@
-"""The SQLite file: learned windows, threads' last figures and a ledger. Numbers and ids only."""
+"""The SQLite file: learned windows, threads' last figures and a ledger. Numbers, ids and names."""
