@@ -123,6 +123,7 @@ def test_it_chains_to_the_users_proxy(ctxguard, secure, start, tmp_path, no_prox
     ("arguments", "code", "said"),
     [
         (["sh", "-c", "exit 7"], 7, "no model traffic"),
+        (["sh", "-c", "exit 7", b"not UTF-8: \xff"], 7, "no model traffic"),
         (["sh", "-c", "kill -9 $$"], 137, "no model traffic"),
         (["no-such-agent"], 127, "cannot run no-such-agent"),
         (["--set", "ctxguard_action=stop", "true"], 1, "ctxguard_action"),
@@ -215,6 +216,16 @@ def test_the_guard_stays_for_a_job_that_outlives_the_command(ctxguard, secure, t
     wait_for(lambda: not [*servers(tmp_path / "guard")])
     assert (tmp_path / "answer").read_text() == "ok\n"
     assert not Path(run.stdout.strip()).parent.exists()
+
+
+def test_the_command_keeps_its_guard_if_run_itself_is_killed(ctxguard, backend, tmp_path):
+    post = sys.executable, "-c", POST, backend.url
+    run = ctxguard(
+        *RUN, "sh", "-c", 'kill -9 $PPID; sleep 1; echo $SSL_CERT_FILE; "$@"', "sh", *post
+    )
+    bundle, level = run.stdout.split()
+    assert level == "ok"
+    wait_for(lambda: not Path(bundle).exists() and not [*servers(tmp_path / "guard")])
 
 
 def test_eight_first_runs_share_one_ca(ctxguard, secure):

@@ -1,4 +1,4 @@
-"""What the rules know of traffic: numbers, ids and names, whatever the client and the wire format."""
+"""What the rules know of traffic: numbers, ids and names, whatever the client and the API."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum

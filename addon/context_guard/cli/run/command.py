@@ -65,13 +65,8 @@ class _Run:
         leaving = supervisor.finish()
         lines = [f"warning: {text}" for text in dict.fromkeys(supervisor.warnings)]
         if leaving and leaving.stays_for:
-            others = leaving.stays_for[_MOST_NAMED:]
-            names = ", ".join(leaving.stays_for[:_MOST_NAMED]) + f" and {len(others)} more" * bool(
-                others
-            )
-            lines.append(
-                f"the guard stays on port {supervisor.port} for as long as it is used by {names}"
-            )
+            users = _listed(leaving.stays_for)
+            lines.append(f"the guard stays on port {supervisor.port} while it is used by {users}")
         else:
             shutil.rmtree(self._scratch, ignore_errors=True)
         disabled = leaving and not leaving.enabled
@@ -88,7 +83,8 @@ class _Run:
         options = setup.guard_options() | dict(spec.partition("=")[::2] for spec in specs)
         theirs = agent.variables(launch) if agent else os.environ
         (scratch / trust.ROOTS_FILE).write_bytes(trust.already_trusted(theirs))
-        plan = Plan(self.command, self._hosts, specs, str(confdir), str(scratch), label)
+        label, *words = (os.fsencode(w).decode(errors="replace") for w in (label, *self.command))
+        plan = Plan(words, self._hosts, specs, str(confdir), str(scratch), label)
         self.supervisor = Supervisor(plan, _port_in(options), setup.confdir)
 
         route = theirs, address(self.supervisor.port), self._hosts, scratch / trust.BUNDLE_FILE
@@ -100,6 +96,11 @@ class _Run:
             status = _status_command(state_path(options, os.environ, confdir))
             extra = agent.extra_arguments(launch, Additions(ours, status))
             self.command = [self.command[0], *extra, *launch.arguments]
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _is_writable(folder: Path) -> bool:
