@@ -23,7 +23,7 @@ FAULTS = [
     ("parse", "apis.wire.parse", 0, SUCCESS),
     ("parse mid-stream", "apis.wire.parse", 5, SUCCESS),
     ("tokenize mid-stream", "apis.sse.split", 1, SUCCESS),
-    ("estimate", "estimate.text._sample", 0, SUCCESS),
+    ("estimate", "estimate.text.features", 0, SUCCESS),
     ("estimate mid-stream", "apis.responses.reply.items_of", 0, SUCCESS),
     ("decide", "core.guard.decide", 0, SUCCESS),
     ("decide mid-stream", "core.guard.Guard.on_refusal", 0, FAILURE),
