@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from msgspec import Raw, defstruct
@@ -30,6 +30,7 @@ _UNSETTLED_BLOCKS = 8
 """The last ones stay small, since a client still moves its marks there, or takes back a step."""
 _REMEMBERED_ITEMS = 50_000
 _MOST_FALSE_STARTS = 4
+_NO_SUMS = totals(())
 _SEPARATOR = re.compile(rb"\s*,?\s*")
 
 
@@ -43,13 +44,15 @@ class _Contents(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Sequence["_Block"]) -> "_Contents":
-        parts = [block.contents for block in blocks]
-        return cls(
-            tuple(chain.from_iterable(part.lengths for part in parts)),
-            tuple(chain.from_iterable(part.counts for part in parts)),
-            tuple(chain.from_iterable(part.items for part in parts)),
-            tuple(map(sum, zip(totals(()), *(part.sums for part in parts), strict=True))),
-        )
+        lengths: list[int] = []
+        counts: list[int] = []
+        sums = [_NO_SUMS, *(block.contents.sums for block in blocks)]
+        items = Items((), tuple(map(sum, zip(*sums, strict=True))))
+        for block in blocks:
+            lengths += block.contents.lengths
+            counts += block.contents.counts
+            items += block.contents.items
+        return cls(lengths, counts, items, items.sums)
 
 
 class _Block(NamedTuple):
@@ -81,11 +84,11 @@ class Bodies:
     def _read_from(self, start: int, api: Api, head: Head, data: bytes) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
         path, view = api.requests.history, memoryview(data)
-        known, at = [], start
+        known, lengths, at = [], list[int](), start
         while block := self._block_at(view, at):
             known.append(block)
+            lengths += block.contents.lengths
             at += block.length
-        lengths = list(chain.from_iterable(block.contents.lengths for block in known))
         rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(path))
         for _ in path:
             rest = rest.inner if rest else []
@@ -111,8 +114,7 @@ class Bodies:
             read_as, unread, lengths[sum(len(b.contents.lengths) for b in blocks) :]
         )
         whole = _Contents.of(blocks)
-        items = Items(whole.items, whole.sums)
-        return Body(*read_as, data, fields, items, whole.counts, start, lengths)
+        return Body(*read_as, data, fields, whole.items, whole.counts, start, lengths)
 
     def _split(
         self, read_as: tuple[Api, Sizer], view: memoryview, lengths: list[int]

@@ -15,7 +15,7 @@ def streamed_text(transcript: bytearray, *keys: str) -> str:
     """The string values of `keys` in a stream, joined. Far cheaper than parsing each event."""
     names = [b'"%b":' % key.encode() for key in keys]
     value = rb' ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
-    found = (re.findall(name + value, transcript) for name in names)
+    found = (re.findall(name + value, transcript) for name in names if name in transcript)
     return str(wire.parse(b'"%b"' % b"".join(chain.from_iterable(found))))
 
 

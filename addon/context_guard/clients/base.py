@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from itertools import chain, islice
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 from context_guard.apis import wire
@@ -16,7 +16,7 @@ from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
 
 RETRYING = "ctxguard is shortening the history so that it fits"
-_PROMPT = Part.INSTRUCTIONS, Part.USER
+_PROMPT = {Part.INSTRUCTIONS, Part.USER}
 _MOST_PROMPT_MESSAGES = 6
 _LONGEST_FOLDER = 500
 
@@ -68,7 +68,8 @@ class Client(ABC):
 
     def folder(self, body: Body) -> str:
         path = re.compile(rf"(?:{self.folder_sign})((?:/|[A-Za-z]:\\)[^\n<]*)")
-        opening = (body.texts(at) for at in islice(body.holding(*_PROMPT), _MOST_PROMPT_MESSAGES))
+        places = range(min(len(body.counts), _MOST_PROMPT_MESSAGES))
+        opening = (body.texts(at) for at in places if body.parts(at) & _PROMPT)
         texts = chain([body.system], chain.from_iterable(opening))
         found = next(filter(None, map(path.search, texts)), None)
         return wire.label(found[1].strip(), _LONGEST_FOLDER) if found else ""

@@ -24,12 +24,14 @@ class Contents(NamedTuple):
     definitions: Mapping[str, int] = {}
     outputs: Mapping[str, int] = {}
     largest: tuple[Output, ...] = ()
+    """Of all time, since a compaction takes them out of sight."""
     calls: Mapping[str, str] = {}
     """The tool of each call that awaits its output. On a chain, only the reply names it."""
 
     def plus(self, items: Iterable[Item]) -> "Contents":
         definitions, outputs, calls = dict(self.definitions), dict(self.outputs), dict(self.calls)
-        largest, least = list(self.largest), 0
+        largest = list(self.largest)
+        least = largest[-1].tokens if len(largest) == _MOST_LARGEST else 0
         for item in items:
             if item.call and item.part is Part.CALL:
                 calls[item.call] = item.tool
@@ -37,19 +39,15 @@ class Contents(NamedTuple):
                 tool = calls.get(item.call) or item.tool or UNKNOWN_TOOL
                 outputs[tool] = outputs.get(tool, 0) + item.tokens
                 if item.tokens > least:
-                    largest = _largest([*largest, Output(item.tokens, tool, item.key)])
-                    least = largest[-1].tokens if len(largest) == _MOST_LARGEST else 0
+                    largest.append(Output(item.tokens, tool, item.key))
             elif item.tool and item.part is Part.DEFINITION:
                 definitions[item.tool] = item.tokens
-        return Contents(_bounded(definitions), _bounded(outputs), tuple(largest))
-
-    def after(self, earlier: "Contents") -> "Contents":
-        """With the largest outputs of all time, since a compaction takes them out of sight."""
-        return self._replace(largest=tuple(_largest([*self.largest, *earlier.largest])))
+        return Contents(_bounded(definitions), _bounded(outputs), _largest(largest))
 
 
-def _largest(outputs: list[Output]) -> list[Output]:
-    return sorted({output.key: output for output in sorted(outputs)}.values())[::-1][:_MOST_LARGEST]
+def _largest(outputs: list[Output]) -> tuple[Output, ...]:
+    distinct = {output.key: output for output in sorted(outputs)}
+    return tuple(sorted(distinct.values(), reverse=True)[:_MOST_LARGEST])
 
 
 def _bounded(sizes: dict[str, int]) -> dict[str, int]:

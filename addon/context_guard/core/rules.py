@@ -79,15 +79,16 @@ class Rules(NamedTuple):
 
     def hard_at(self, window: int | None) -> float | None:
         """In tokens."""
-        return min(
-            filter(None, (self.hard_tokens, window and window * self.hard / 100)), default=None
-        )
+        return _lower(self.hard_tokens, window and window * self.hard / 100)
 
     def soft_at(self, window: int | None) -> float | None:
         """Without `soft_tokens`, the advice keeps its usual distance from `hard_tokens`."""
         ahead = self.soft_tokens or (self.hard_tokens and self.hard_tokens * self.soft / self.hard)
-        given = [ahead, window and window * self.soft / 100]
-        return min((tokens for tokens in given if tokens is not None), default=None)
+        return _lower(ahead, window and window * self.soft / 100)
 
     def due(self, mark: float | None) -> float:
         return self.hard if mark is None else max(self.hard, mark + self.repeat)
+
+
+def _lower(one: float | None, other: float | None) -> float | None:
+    return other if one is None else one if other is None else min(one, other)
