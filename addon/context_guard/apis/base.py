@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from context_guard.apis import sse, wire
 from context_guard.apis.sizer import Sizer, texts
+from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Json
 from context_guard.core.items import Changes, Item
 from context_guard.core.model import Kind, Outcome, Request
@@ -103,8 +104,12 @@ class Reader(ABC):
 
     def __init__(self, sizer: Sizer) -> None:
         self.sizer = sizer
-        self.transcript = bytearray()
+        self.transcript = Transcript()
         """The event stream so far, which the relay adds to."""
+
+    @property
+    def streamed(self) -> bytes:
+        return self.transcript.data or b""
 
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:

@@ -11,7 +11,7 @@ WINDOW_EXCEEDED = "model_context_window_exceeded"
 _SHORTEST_QUOTE = 40
 
 
-def streamed_text(transcript: bytearray, *keys: str) -> str:
+def streamed_text(transcript: bytes, *keys: str) -> str:
     """The string values of `keys` in a stream, joined. Far cheaper than parsing each event."""
     names = [b'"%b":' % key.encode() for key in keys]
     value = rb' ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'

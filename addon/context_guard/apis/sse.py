@@ -20,6 +20,8 @@ class Tokenizer:
     def feed(self, chunk: bytes) -> bytes:
         """The events that `chunk` completes. If this raises, `chunk` is held."""
         held = self.held
+        if not held and chunk[-2:] == b"\n\n":
+            return chunk
         start = max(len(held) - 1, 0)
         held += chunk
         blank = max(held.rfind(pair, start) for pair in _BLANK_LINES)

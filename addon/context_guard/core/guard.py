@@ -38,8 +38,8 @@ class Guard:
         crossed_soft = False
         if request.kind is Kind.TURN:
             progress.on_turn(request.model, verdict.pressure, verdict.size, verdict.rules)
-            crossed_soft = thread.level is Level.OK and verdict.level is not Level.OK
-            thread.level = verdict.level
+            before, thread.level = thread.level, verdict.level
+            crossed_soft = before is Level.OK and thread.level is not Level.OK
         else:
             progress.on_compaction(verdict.size)
         refused = any(limit.pending for limit in verdict.limits.values())

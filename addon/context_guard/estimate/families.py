@@ -1,6 +1,7 @@
 """How each family of models counts, where that differs from o200k_base."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from context_guard.estimate.media import Vision
@@ -30,6 +31,7 @@ _FAMILIES = {
 }
 
 
+@lru_cache
 def family_of(model: str) -> Family:
     name = model.lower()
     return next((family for sign, family in _FAMILIES.items() if re.search(sign, name)), Family())

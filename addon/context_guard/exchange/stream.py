@@ -3,8 +3,6 @@
 from context_guard.apis import sse
 from context_guard.exchange.exchange import Exchange, Reach
 
-_MOST_TRANSCRIBED = 32 * 2**20
-
 
 class EventRelay:
     """Bytes in, bytes out, with at most one incomplete event held back. Never raises."""
@@ -13,20 +11,14 @@ class EventRelay:
         self._exchange, self._reach = exchange, reach
         self._tokenizer = sse.Tokenizer()
         self._notable = exchange.notable.search
-        self._transcript = exchange.reader.transcript
+        self._transcribe = exchange.reader.transcript.add
         self._replaced = False
         self._in_step = True
 
-    @property
-    def transcript(self) -> bytes | None:
-        """What the backend sent, unless that was too much to keep."""
-        return bytes(self._transcript) if len(self._transcript) < _MOST_TRANSCRIBED else None
-
     def feed(self, chunk: bytes) -> bytes | list[bytes]:
         """As mitmproxy streams: an empty chunk is the end, so to pass nothing is to return []."""
-        if len(self._transcript) < _MOST_TRANSCRIBED:
-            self._transcript += chunk
-        # Nearly every chunk is one whole delta. This runs for each, so it makes no call of ours.
+        self._transcribe(chunk)
+        # Nearly every chunk is one whole delta. This runs for each, so it does little.
         if self._in_step and chunk[-2:] == b"\n\n" and not self._notable(chunk):
             return chunk
         passed = self._relay(chunk)

@@ -5,10 +5,11 @@ from contextlib import suppress
 from mitmproxy import http
 
 from context_guard.apis.catalog import CATALOG_ROUTE
+from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Unreadable
 from context_guard.exchange.runtime import Runtime
 from context_guard.proxy import flows
-from context_guard.proxy.http import Copy, decoded
+from context_guard.proxy.http import decoded
 
 _MOST_BYTES = 16 * 2**20
 
@@ -26,12 +27,12 @@ def read_catalog(runtime: Runtime, flow: http.HTTPFlow) -> None:
 class CatalogCall:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._copy = Copy(_MOST_BYTES)
+        self._copy = Transcript(_MOST_BYTES)
 
     def on_headers(self, response: http.Response) -> None:
         response.stream = self._copy.add
 
     def on_end(self, flow: http.HTTPFlow) -> None:
         if flow.response:
-            flow.response.raw_content = flow.response.raw_content or self._copy.transcript
+            flow.response.raw_content = flow.response.raw_content or self._copy.data
         read_catalog(self._runtime, flow)

@@ -1,5 +1,6 @@
 """The HTTP transport."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from mitmproxy import http
@@ -7,7 +8,8 @@ from mitmproxy import http
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Rendered, Streaming
 from context_guard.apis.errors import REFUSAL_STATUSES
-from context_guard.apis.wire import MOST_BYTES, Unreadable
+from context_guard.apis.transcript import Transcript
+from context_guard.apis.wire import Unreadable
 from context_guard.core.model import Kind
 from context_guard.core.rules import Action, Level
 from context_guard.core.verdict import Verdict
@@ -19,32 +21,12 @@ from context_guard.proxy import codings, flows, notes
 ACTION_HEADER = "x-ctxguard-action"
 
 
-class Copy:
-    """A reply's bytes as they stream past, for as long as they stay under a limit."""
-
-    def __init__(self, most: int = MOST_BYTES) -> None:
-        self._room = most
-        self._chunks: list[bytes] = []
-
-    def add(self, chunk: bytes) -> bytes:
-        self._room -= len(chunk)
-        if self._room >= 0:
-            self._chunks.append(chunk)
-        else:
-            self._chunks.clear()
-        return chunk
-
-    @property
-    def transcript(self) -> bytes | None:
-        return b"".join(self._chunks) if self._room >= 0 else None
-
-
 class Call:
     """One model request over HTTP."""
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._copy: Copy | None = None
+        self._copy: Transcript | None = None
         self._relay: EventRelay | None = None
 
     @classmethod
@@ -63,30 +45,32 @@ class Call:
         return call
 
     def on_headers(self, response: http.Response) -> None:
-        exchange, headers, status = self._exchange, response.headers, response.status_code
+        exchange, headers, status = self._exchange, flows.headers_of(response), response.status_code
         if exchange.done:
             return
         if ACTION_HEADER in headers:
             exchange.on_other_guards_answer()
             return
-        headers.update(_advisory(exchange.verdict))
+        flows.set_headers(response, _advisory(exchange.verdict))
         streaming = exchange.streaming
-        if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(response):
-            if headers.pop("content-length", None) and response.is_http11:
-                headers["transfer-encoding"] = "chunked"  # The relay may change the length.
+        if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
+            if "content-length" in headers:  # The relay may change the length.
+                del response.headers["content-length"]
+                if response.is_http11:
+                    response.headers["transfer-encoding"] = "chunked"
             self._relay = EventRelay(exchange)
             response.stream = self._relay.feed
         elif status in REFUSAL_STATUSES or (exchange.amends_reply and streaming is Streaming.NONE):
             response.stream = False  # Only a reply that has not begun to leave can be replaced.
         else:
-            self._copy = Copy()
+            self._copy = Transcript()
             response.stream = self._copy.add
 
     def on_end(self, flow: http.HTTPFlow) -> None:
         """The reply is complete, or one side has hung up."""
         exchange, response = self._exchange, flow.response
-        if response and (kept := self._copy or self._relay):
-            response.raw_content = kept.transcript  # For mitmweb and saved flows.
+        if response and (kept := exchange.reader.transcript if self._relay else self._copy):
+            response.raw_content = kept.data  # For mitmweb and saved flows.
         if response and not exchange.done and not self._relay:
             try:
                 self._read_whole(flow, response)
@@ -112,7 +96,7 @@ class Call:
         """The body stays, so that a client that does not follow sees the real error."""
         refusal.status_code, refusal.reason = 307, "Temporary Redirect"
         refusal.headers.pop("retry-after", None)
-        refusal.headers.update(_advisory(self._exchange.verdict))
+        flows.set_headers(refusal, _advisory(self._exchange.verdict))
         # A path that begins with two slashes would be taken for another host.
         refusal.headers["location"] = "/." * request.path.startswith("//") + request.path
 
@@ -141,21 +125,22 @@ def decoded(message: http.Message) -> bytes:
     return codings.decode(message.raw_content, message.headers.get("content-encoding", ""))
 
 
-def _is_open_stream(response: http.Response) -> bool:
+def _is_open_stream(headers: Mapping[str, str]) -> bool:
     """Event streams also arrive as text/plain, and with no type at all."""
-    plain = response.headers.get("content-encoding", "identity") == "identity"
-    return plain and "json" not in response.headers.get("content-type", "")
+    plain = headers.get("content-encoding", "identity") == "identity"
+    return plain and "json" not in headers.get("content-type", "")
 
 
 def _advisory(verdict: Verdict) -> dict[str, str]:
     headers = {"x-ctxguard-shortened": str(verdict.removed)} if verdict.removed > 0 else {}
     if verdict.request.kind is Kind.SIDE:
         return headers
-    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": verdict.level.value}
+    level = verdict.level
+    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": level.value}
     if verdict.window:
         headers["x-ctxguard-window"] = str(verdict.window.tokens)
         headers["x-ctxguard-window-source"] = verdict.window.source.value
-    if verdict.window and verdict.level is not Level.OK:
+    if verdict.window and level is not Level.OK:
         headers["x-codex-context-budget-percent"] = f"{verdict.percent:.1f}"
     if verdict.decision.action is not Action.FORWARD:
         headers[ACTION_HEADER] = verdict.decision.action.value

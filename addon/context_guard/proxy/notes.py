@@ -126,4 +126,4 @@ def _mark(verdict: Verdict) -> str:
         return _HELD
     if verdict.removed:
         return _SHORTENED
-    return _UNKNOWN if verdict.level is Level.OK and not verdict.window else _LEVELS[verdict.level]
+    return _UNKNOWN if not verdict.window and verdict.level is Level.OK else _LEVELS[verdict.level]

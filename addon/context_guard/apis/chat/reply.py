@@ -18,7 +18,10 @@ _ENDING = 4000
 
 class ChatReader(base.Reader):
     # With `include_usage` every chunk says `"usage":null`, so look for a key inside it instead.
-    notable = re.compile(rb'"(?:prompt_tokens|timings|error|%b)"' % WINDOW_EXCEEDED.encode())
+    # The search stops at each `r`, which is far rarer than a quote.
+    notable = re.compile(
+        rb'r(?:ompt_tokens|ompt_n|ror|eason"\s*:\s*"%b)"' % WINDOW_EXCEEDED.encode()
+    )
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
@@ -41,7 +44,7 @@ class ChatReader(base.Reader):
         return self._streamed() if all(reasons) and self._usage.get("prompt_tokens") else None
 
     def end(self) -> Outcome | None:
-        finished = sse.DONE in self.transcript or streamed_text(self.transcript, "finish_reason")
+        finished = sse.DONE in self.streamed or streamed_text(self.streamed, "finish_reason")
         return self._streamed() if finished else None
 
     def whole(self, body: Json) -> Outcome:
@@ -73,7 +76,7 @@ class ChatReader(base.Reader):
         )
 
     def _streamed(self, finish_reason: str | None = None) -> Outcome:
-        transcript = self.transcript
+        transcript = self.streamed
         arguments = streamed_text(transcript, "arguments")
         thinks = b'"reasoning' in transcript
         thoughts = (streamed_text(transcript, field) for field in REASONING_FIELDS if thinks)
