@@ -30,24 +30,28 @@ class Contents(NamedTuple):
 
     def plus(self, items: Iterable[Item]) -> "Contents":
         definitions, outputs, calls = dict(self.definitions), dict(self.outputs), dict(self.calls)
-        largest = list(self.largest)
-        least = largest[-1].tokens if len(largest) == _MOST_LARGEST else 0
+        largest, least = self.largest, _least(self.largest)
         for item in items:
             if item.call and item.part is Part.CALL:
                 calls[item.call] = item.tool
             elif item.call or item.part in _RESULTS:
                 tool = calls.get(item.call) or item.tool or UNKNOWN_TOOL
                 outputs[tool] = outputs.get(tool, 0) + item.tokens
-                if item.tokens > least:
-                    largest.append(Output(item.tokens, tool, item.key))
+                if item.tokens > least and (item.tokens, tool, item.key) not in largest:
+                    largest = _largest([*largest, Output(item.tokens, tool, item.key)])
+                    least = _least(largest)
             elif item.tool and item.part is Part.DEFINITION:
                 definitions[item.tool] = item.tokens
-        return Contents(_bounded(definitions), _bounded(outputs), _largest(largest))
+        return Contents(_bounded(definitions), _bounded(outputs), largest)
 
 
 def _largest(outputs: list[Output]) -> tuple[Output, ...]:
     distinct = {output.key: output for output in sorted(outputs)}
     return tuple(sorted(distinct.values(), reverse=True)[:_MOST_LARGEST])
+
+
+def _least(largest: tuple[Output, ...]) -> int:
+    return largest[-1].tokens if len(largest) == _MOST_LARGEST else 0
 
 
 def _bounded(sizes: dict[str, int]) -> dict[str, int]:
