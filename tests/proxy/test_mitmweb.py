@@ -14,6 +14,8 @@ from rig.caller import Caller, tool_step
 from rig.proxy import BIN, Proxy, bare_environment, free_port, wait_for
 
 HAS_VIEWS = hasattr(contentviews, "Contentview")
+# The mitmweb of mitmproxy 11 filters in the browser, which gets neither metadata nor a mark's name.
+INTERVENTIONS = "~marker stop_sign" if HAS_VIEWS else '~marker "🛑|✂"'
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ def test_the_list_says_what_was_decided(web, browser, backend):
     expect(comments.nth(3)).to_contain_text("ctxguard config set windows mystery=128k")
     marks = [mark.strip() for mark in browser.locator("td.col-path .marker").all_inner_texts()]
     assert [mark[0] for mark in marks] == [*"🟢🛑🔶❔🛑✂"]
-    expect_found(browser, "~marker stop_sign", 3)
+    expect_found(browser, INTERVENTIONS, 3)
     expect_found(browser, '~comment "window unknown"', 1)
 
     expect_found(browser, "~comment paused", 1)
@@ -140,7 +142,7 @@ def test_the_view_tells_the_story_that_show_does(web, browser, tmp_path):
     caller = Caller(web(windows="*=100k").url)
     caller.send(tool_step(samples.logs(75_000)))
     caller.say("next")
-    expect_found(browser, "~marker stop_sign", 1)
+    expect_found(browser, INTERVENTIONS, 1)
     view = view_of(browser, "Request")
     assert "pause: a person has just typed a message" in view and "source: override" in view
 
@@ -161,11 +163,8 @@ def test_a_codex_socket_that_was_held_back_stays_findable(need, web, browser, ba
         assert "Paused" in editor.say("Next.")
         editor.compact()
         assert editor.say("Go on.") == "Carrying on."
-    for search in (
-        "~meta \"'level': '(soft|hard)'\"",
-        "~meta \"'kind': 'compaction'\"",
-        "~marker stop_sign",
-    ):
+    by_metadata = ["~meta \"'level': '(soft|hard)'\"", "~meta \"'kind': 'compaction'\""]
+    for search in (INTERVENTIONS, *by_metadata * HAS_VIEWS):
         expect_found(browser, "~comment nothing", 0)
         expect_found(browser, search, 1)
     expect(browser.locator("td.col-comment")).to_contain_text("ctxguard: paused 1, compacted 1 in")

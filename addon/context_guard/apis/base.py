@@ -20,6 +20,7 @@ Elements = Iterable[Sequence[Item]]
 
 OWN_MARK = "ctxguard"
 """In the id or the error of every answer, so that another guard on the way learns nothing."""
+_MOST_TRANSCRIBED = 32 * 2**20
 
 
 class Head(NamedTuple):
@@ -104,7 +105,7 @@ class Reader(ABC):
 
     def __init__(self, sizer: Sizer) -> None:
         self.sizer = sizer
-        self.transcript = Transcript()
+        self.transcript = Transcript(_MOST_TRANSCRIBED)
         """The event stream so far, which the relay adds to."""
 
     @property
