@@ -43,11 +43,11 @@ def test_a_reply_is_settled_by_its_last_event(api, events, outcome, tokens, size
             relay.feed(data[at : at + size])
         sent += data
     assert (exchange.entry.outcome, exchange.entry.input_tokens) == (outcome, tokens)
-    assert exchange.reader.transcript.data == sent
+    assert exchange.reader.transcript.whole == sent
 
 
-def test_a_transcript_is_whole_or_nothing():
+def test_a_transcript_keeps_the_beginning_of_what_is_too_long():
     transcript = Transcript(most=4)
-    assert [transcript.add(b"ab"), transcript.data] == [b"ab", b"ab"]
-    assert [transcript.add(b"cd"), transcript.data] == [b"cd", b"abcd"]
-    assert [transcript.add(b"e"), transcript.data] == [b"e", None]
+    assert [transcript.add(b"ab"), transcript.whole] == [b"ab", b"ab"]
+    assert [transcript.add(b"cd"), transcript.whole] == [b"cd", b"abcd"]
+    assert [transcript.add(b"e"), transcript.whole, transcript.kept] == [b"e", None, b"abcd"]

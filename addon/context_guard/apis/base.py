@@ -108,10 +108,6 @@ class Reader(ABC):
         self.transcript = Transcript(_MOST_TRANSCRIBED)
         """The event stream so far, which the relay adds to."""
 
-    @property
-    def streamed(self) -> bytes:
-        return self.transcript.data or b""
-
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:
         """The outcome, if this event ends the reply."""

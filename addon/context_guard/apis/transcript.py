@@ -1,4 +1,4 @@
-"""A reply's bytes as they stream past, for as long as they stay under a limit."""
+"""A reply's bytes as they stream past, up to a limit."""
 
 from context_guard.apis.wire import MOST_BYTES
 
@@ -13,12 +13,14 @@ class Transcript:
         self._room -= len(chunk)
         if self._room >= 0:
             self._chunks.append(chunk)
-        else:
-            self._chunks.clear()
         return chunk
 
     @property
-    def data(self) -> bytes | None:
-        """None if it was too much to keep."""
+    def kept(self) -> bytes:
+        """As much of the beginning as there was room for."""
         self._chunks = [b"".join(self._chunks)]
-        return self._chunks[0] if self._room >= 0 else None
+        return self._chunks[0]
+
+    @property
+    def whole(self) -> bytes | None:
+        return self.kept if self._room >= 0 else None

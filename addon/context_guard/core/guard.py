@@ -163,9 +163,8 @@ class Guard:
         sent = changed(request.items, changes)
         history = chained.plus(Makeup.of(sent))
         earlier = parent.contents if parent else thread.contents if chain_unknown else Contents()
-        contents = earlier._replace(largest=thread.contents.largest).plus(
-            chain(request.preamble, sent)
-        )
+        earlier = earlier._replace(largest=thread.contents.largest)
+        contents = earlier.plus(chain(request.preamble, sent))
         if request.kind is Kind.TURN:
             thread.contents = contents
         size = estimate = history.total + preamble

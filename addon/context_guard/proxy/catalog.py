@@ -34,5 +34,5 @@ class CatalogCall:
 
     def on_end(self, flow: http.HTTPFlow) -> None:
         if flow.response:
-            flow.response.raw_content = flow.response.raw_content or self._copy.data
+            flow.response.raw_content = flow.response.raw_content or self._copy.whole
         read_catalog(self._runtime, flow)

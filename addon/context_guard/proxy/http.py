@@ -69,8 +69,8 @@ class Call:
     def on_end(self, flow: http.HTTPFlow) -> None:
         """The reply is complete, or one side has hung up."""
         exchange, response = self._exchange, flow.response
-        if response and (kept := exchange.reader.transcript if self._relay else self._copy):
-            response.raw_content = kept.data  # For mitmweb and saved flows.
+        if response and (copy := exchange.reader.transcript if self._relay else self._copy):
+            response.raw_content = copy.whole  # For mitmweb and saved flows.
         if response and not exchange.done and not self._relay:
             try:
                 self._read_whole(flow, response)

@@ -44,7 +44,8 @@ class ChatReader(base.Reader):
         return self._streamed() if all(reasons) and self._usage.get("prompt_tokens") else None
 
     def end(self) -> Outcome | None:
-        finished = sse.DONE in self.streamed or streamed_text(self.streamed, "finish_reason")
+        transcript = self.transcript.kept
+        finished = sse.DONE in transcript or streamed_text(transcript, "finish_reason")
         return self._streamed() if finished else None
 
     def whole(self, body: Json) -> Outcome:
@@ -76,7 +77,7 @@ class ChatReader(base.Reader):
         )
 
     def _streamed(self, finish_reason: str | None = None) -> Outcome:
-        transcript = self.streamed
+        transcript = self.transcript.kept
         arguments = streamed_text(transcript, "arguments")
         thinks = b'"reasoning' in transcript
         thoughts = (streamed_text(transcript, field) for field in REASONING_FIELDS if thinks)

@@ -24,7 +24,7 @@ class GeminiReader(base.Reader):
 
     def end(self) -> Outcome | None:
         """Its chunks are few and large, so all are parsed."""
-        payloads = filter(None, map(sse.data, sse.split(self.streamed)))
+        payloads = filter(None, map(sse.data, sse.split(self.transcript.kept)))
         chunks = [
             wire.parse_object(payload) for payload in payloads if payload.rstrip()[-1:] == b"}"
         ]

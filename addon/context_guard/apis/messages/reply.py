@@ -84,8 +84,8 @@ class MessagesReader(base.Reader):
         kinds = {block["type"] for block in self._blocks}
         blocks = [block for block in self._blocks if block["type"] not in _FILLED]
         for kind in kinds & _FILLED.keys():
-            filling = {key: streamed_text(self.streamed, key) for key in _FILLED[kind]}
+            filling = {key: streamed_text(self.transcript.kept, key) for key in _FILLED[kind]}
             blocks.append({"type": kind, **filling})
         calls = any(kind.endswith("tool_use") for kind in kinds)
-        arguments = streamed_text(self.streamed, "partial_json") if calls else ""
+        arguments = streamed_text(self.transcript.kept, "partial_json") if calls else ""
         return self.whole(self._message | {"usage": self._usage, "content": blocks}, arguments)
