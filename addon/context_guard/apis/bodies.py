@@ -30,7 +30,6 @@ _SMALL_BLOCK, _LARGE_BLOCK = 8 * 1024, 64 * 1024
 _UNSETTLED_BLOCKS = 8
 """The last ones stay small, since a client still moves its marks there, or takes back a step."""
 _REMEMBERED_ITEMS = 50_000
-_LONG_READ = 2**21
 _MOST_FALSE_STARTS = 4
 _NO_SUMS = totals(())
 _SEPARATOR = re.compile(rb"\s*,?\s*")
@@ -137,7 +136,7 @@ class Bodies:
                 block = _Block(length, xxh3_64_intdigest(piece), read_as, contents)
                 if view:  # Without that comma, it could match a longer element.
                     self._remember(_key(piece), block)
-            if len(view) > _LONG_READ:
+            if len(view) > wire.LARGE_BYTES:
                 # Each hash lets go of the interpreter, too briefly for the event loop to take it,
                 # and often enough that Python never forces a switch.
                 time.sleep(0)

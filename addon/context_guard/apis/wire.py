@@ -10,6 +10,8 @@ from msgspec.json import Decoder, encode
 
 Json = dict[str, Any]
 
+LARGE_BYTES = 2**21
+"""From this size on, a body is worked on in a thread."""
 MOST_BYTES = 64 * 2**20
 _MOST_CONTAINERS = 1_000_000
 _STRIDE = 61

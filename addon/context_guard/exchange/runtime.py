@@ -30,14 +30,13 @@ Result = TypeVar("Result")
 
 _MOST_WARNINGS = 200
 _MOST_EVENTS = 20
-_LARGE_BYTES = 2**21
 # One, so that the event loop competes with no more than that for the interpreter.
 _WORKER = ThreadPoolExecutor(1, "ctxguard worker")
 
 
 async def aside(size: int, work: Callable[[], Result]) -> Result:
     """Work on a large body is done in a thread, so that other streams keep moving."""
-    if size < _LARGE_BYTES:
+    if size < wire.LARGE_BYTES:
         return work()
     return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
 

@@ -45,9 +45,10 @@ class Call:
         return call
 
     def on_headers(self, response: http.Response) -> None:
-        exchange, headers, status = self._exchange, flows.headers_of(response), response.status_code
+        exchange, status = self._exchange, response.status_code
         if exchange.done:
             return
+        headers = flows.headers_of(response)
         if ACTION_HEADER in headers:
             exchange.on_other_guards_answer()
             return
