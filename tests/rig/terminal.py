@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import time
+import uuid
 
 from rig.proxy import wait_for
 
@@ -10,11 +11,14 @@ from rig.proxy import wait_for
 class Terminal:
     def __init__(self, agent, *command):
         self._agent, self._command = agent, command
-        self._socket = agent.home / "tmux"
+        # One each: a server that was told to end still takes a client, and then drops it.
+        self._socket = agent.home / uuid.uuid4().hex[:4]
 
     def __enter__(self):
         size = "-x", "150", "-y", "60"
-        self._tmux("new-session", "-d", *size, "-c", self._agent.work, shlex.join(self._command))
+        session = "new-session", "-d", *size, "-c", self._agent.work, shlex.join(self._command)
+        # What a program said as it died stays on the screen, for the failure to show.
+        self._tmux(*session, ";", "set-option", "-g", "remain-on-exit", "on")
         return self
 
     def __exit__(self, *_):
@@ -49,4 +53,5 @@ class Terminal:
     def _tmux(self, *arguments):
         command = ["tmux", "-u", "-S", self._socket, *arguments]
         done = subprocess.run(command, env=self._agent.environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
         return done.stdout
