@@ -37,7 +37,7 @@ class Driver:
         fields = AGENT | fields
         possible, typed = fields.pop("possible"), min(tokens, fields.pop("typed", 5))
         output, preamble = fields.pop("output", 0), fields.pop("preamble", 0)
-        who = {name: fields.pop(name) for name in Origin._fields if name in fields}
+        who = {name: fields.pop(name) for name in Origin.__struct_fields__ if name in fields}
         items = fields.pop("items", None) or [
             *([item("call", 0, "c", 1), item("output", output, "c", 2)] if output else []),
             *([item("file", 1)] if fields.pop("uncertain", False) else []),

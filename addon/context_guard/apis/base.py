@@ -9,6 +9,8 @@ from typing import ClassVar, NamedTuple
 from urllib.parse import parse_qsl, unquote
 from uuid import uuid4
 
+from msgspec import Struct
+
 from context_guard.apis import sse, wire
 from context_guard.apis.sizer import Sizer, texts
 from context_guard.apis.transcript import Transcript
@@ -23,7 +25,7 @@ OWN_MARK = "ctxguard"
 _MOST_TRANSCRIBED = 32 * 2**20
 
 
-class Head(NamedTuple):
+class Head(Struct, frozen=True):
     host: str
     path: str
     headers: Mapping[str, str]
@@ -31,7 +33,7 @@ class Head(NamedTuple):
     query: str = ""
 
     def parameter(self, name: str) -> str | None:
-        return dict(parse_qsl(self.query)).get(name)
+        return dict(parse_qsl(self.query)).get(name) if self.query else None
 
     @property
     def model(self) -> str:
@@ -125,8 +127,7 @@ class Reader(ABC):
         return ()
 
 
-@dataclass(frozen=True, slots=True)
-class Say:
+class Say(Struct, frozen=True):
     """A synthetic reply."""
 
     text: str = ""
@@ -138,8 +139,7 @@ class Say:
     ends_turn: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Error:
+class Error(Struct, frozen=True):
     """A synthetic error."""
 
     code: str

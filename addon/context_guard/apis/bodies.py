@@ -6,13 +6,15 @@ a block that a hash of all its bytes shows to be known is not parsed again.
 
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, islice, repeat
+from operator import sub
+from typing import Any
 
-from msgspec import Raw, defstruct
+from msgspec import Raw, Struct, defstruct
 from msgspec.json import Decoder
 from xxhash import xxh3_64_intdigest
 
@@ -35,32 +37,16 @@ _NO_SUMS = totals(())
 _SEPARATOR = re.compile(rb"\s*,?\s*")
 
 
-class _Contents(NamedTuple):
+class _Block(Struct, frozen=True, gc=False):
     """Flat, since a container for each element would keep the garbage collector busy."""
 
+    length: int
+    hash: int
+    read_as: tuple[Api, Sizer]
     lengths: Sequence[int]
     counts: Sequence[int]
     items: Sequence[Item]
     sums: Sequence[int]
-
-    @classmethod
-    def of(cls, blocks: Sequence["_Block"]) -> "_Contents":
-        lengths: list[int] = []
-        counts: list[int] = []
-        sums = [_NO_SUMS, *(block.contents.sums for block in blocks)]
-        items = Items((), tuple(map(sum, zip(*sums, strict=True))))
-        for block in blocks:
-            lengths += block.contents.lengths
-            counts += block.contents.counts
-            items += block.contents.items
-        return cls(lengths, counts, items, items.sums)
-
-
-class _Block(NamedTuple):
-    length: int
-    hash: int
-    read_as: tuple[Api, Sizer]
-    contents: _Contents
 
 
 @dataclass
@@ -85,21 +71,21 @@ class Bodies:
     def _read_from(self, start: int, api: Api, head: Head, data: bytes) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
         path, view = api.requests.history, memoryview(data)
-        known, lengths, at = [], list[int](), start
+        known, elements, at = [], 0, start
         while block := self._block_at(view, at):
             known.append(block)
-            lengths += block.contents.lengths
+            elements += len(block.lengths)
             at += block.length
         rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(path))
         for _ in path:
             rest = rest.inner if rest else []
-        if len(lengths) + len(rest) > MOST_ELEMENTS:
+        if elements + len(rest) > MOST_ELEMENTS:
             raise Unreadable(f"its history has over {MOST_ELEMENTS:,} elements")
+        offsets = [at]
         for raw in rest:
             separator = _SEPARATOR.match(data, at + len(raw))
             assert separator
-            lengths.append(separator.end() - at)
-            at = separator.end()
+            offsets.append(at := separator.end())
         try:
             fields = wire.parse_object(data[:start] + data[at:])
         except Unreadable:
@@ -108,40 +94,34 @@ class Bodies:
             return None
 
         read_as = api, self._sizer(api, head, fields)
-        blocks = list(takewhile(lambda block: block.read_as == read_as, known))
-        self._join(view[start:], blocks[:-_UNSETTLED_BLOCKS])
-        unread = view[start + sum(block.length for block in blocks) : at]
-        blocks += self._split(
-            read_as, unread, lengths[sum(len(b.contents.lengths) for b in blocks) :]
-        )
-        whole = _Contents.of(blocks)
-        return Body(*read_as, data, fields, whole.items, whole.counts, start, lengths)
+        if {block.read_as for block in known} - {read_as}:  # Sized for another model: start over.
+            lengths = [length for block in known for length in block.lengths]
+            known, offsets[:1] = [], accumulate(lengths, initial=start)
+        self._join(view[start:], known[:-_UNSETTLED_BLOCKS])
+        lengths, counts, items = _joined([*known, *self._split(read_as, view, offsets)])
+        return Body(*read_as, data, fields, items, counts, start, lengths)
 
     def _split(
-        self, read_as: tuple[Api, Sizer], view: memoryview, lengths: list[int]
+        self, read_as: tuple[Api, Sizer], view: memoryview, offsets: list[int]
     ) -> Iterator[_Block]:
-        first, length, enough = 0, 0, 0
-        for count, size in enumerate(lengths, 1):
-            if not length:
-                enough = min(max(len(view) // _UNSETTLED_BLOCKS, _SMALL_BLOCK), _LARGE_BLOCK)
-            length += size
-            if length < enough and count < len(lengths):
-                continue
-            piece, view = view[:length], view[length:]
+        first, last = 0, len(offsets) - 1
+        while first < last:
+            at, left = offsets[first], offsets[last] - offsets[first]
+            enough = min(max(left // _UNSETTLED_BLOCKS, _SMALL_BLOCK), _LARGE_BLOCK)
+            end = bisect_left(offsets, at + enough, first, last)
+            piece = view[at : offsets[end]]
             block = self._block_at(piece, 0)
-            if not (block and block.length == length and block.read_as == read_as):
-                # A block ends with a comma, unless it is the last.
-                listed = b"".join((b"[", piece, b"null]" if view else b"]"))
-                contents = _parsed(*read_as, listed, lengths[first:count])
-                block = _Block(length, xxh3_64_intdigest(piece), read_as, contents)
-                if view:  # Without that comma, it could match a longer element.
+            if not (block and block.length == len(piece) and block.read_as == read_as):
+                lengths = tuple(map(sub, offsets[first + 1 : end + 1], offsets[first:end]))
+                block = _parsed(read_as, piece, lengths, is_last=end == last)
+                if end < last:  # Without its comma, the last could match a longer element.
                     self._remember(_key(piece), block)
-            if len(view) > wire.LARGE_BYTES:
+            if left > wire.LARGE_BYTES:
                 # Each hash lets go of the interpreter, too briefly for the event loop to take it,
                 # and often enough that Python never forces a switch.
                 time.sleep(0)
             yield block
-            first, length = count, 0
+            first = end
 
     def _join(self, view: memoryview, blocks: list[_Block]) -> None:
         """A thread that grows a step at a time would otherwise be all small blocks."""
@@ -152,8 +132,7 @@ class Bodies:
                 continue
             piece, view = view[:length], view[length:]
             if count - first > 1:
-                contents = _Contents.of(blocks[first:count])
-                joined = _Block(length, xxh3_64_intdigest(piece), block.read_as, contents)
+                joined = _block(block.read_as, piece, *_joined(blocks[first:count]))
                 self._remember(_key(piece), joined)
             first, length = count, 0
 
@@ -166,7 +145,7 @@ class Bodies:
 
     def _remember(self, key: int, block: _Block) -> None:
         """In two generations, so that what is in use is never forgotten."""
-        self._items += len(block.contents.items) + 1
+        self._items += len(block.items) + 1
         if self._items > _REMEMBERED_ITEMS:
             self._older, self._blocks, self._items = self._blocks, {}, 0
         self._blocks[key] = block
@@ -176,13 +155,35 @@ class Bodies:
         return self._sizers.get(family) or self._sizers.setdefault(family, Sizer(family))
 
 
-def _parsed(api: Api, sizer: Sizer, listed: bytes, lengths: list[int]) -> _Contents:
-    items: list[Item] = []
-    counts, items_of = [], api.requests.items
-    for element in wire.parse(listed)[: len(lengths)]:
-        items += (own := items_of(element, sizer))
-        counts.append(len(own))
-    return _Contents(tuple(lengths), tuple(counts), tuple(items), tuple(totals(items)))
+def _parsed(
+    read_as: tuple[Api, Sizer], piece: memoryview, lengths: Sequence[int], *, is_last: bool
+) -> _Block:
+    api, sizer = read_as
+    listed = b"".join((b"[", piece, b"]" if is_last else b"null]"))  # Others end with a comma.
+    each = [*map(api.requests.items, wire.parse(listed)[: len(lengths)], repeat(sizer))]
+    return _block(read_as, piece, lengths, [*map(len, each)], [*chain.from_iterable(each)])
+
+
+def _block(
+    read_as: tuple[Api, Sizer],
+    piece: memoryview,
+    lengths: Sequence[int],
+    counts: Sequence[int],
+    items: Sequence[Item],
+) -> _Block:
+    contents = tuple(lengths), tuple(counts), tuple(items), tuple(totals(items))
+    return _Block(len(piece), xxh3_64_intdigest(piece), read_as, *contents)
+
+
+def _joined(blocks: Sequence[_Block]) -> tuple[list[int], list[int], Items]:
+    lengths: list[int] = []
+    counts: list[int] = []
+    items = Items((), [*map(sum, zip(_NO_SUMS, *[block.sums for block in blocks], strict=True))])
+    for block in blocks:
+        lengths += block.lengths
+        counts += block.counts
+        items += block.items
+    return lengths, counts, items
 
 
 def _key(view: memoryview) -> int:

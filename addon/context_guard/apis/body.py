@@ -3,9 +3,10 @@
 import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
+
+from msgspec import Struct
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
@@ -23,8 +24,7 @@ _BETWEEN = b", \t\r\n"
 _LONGEST_SUMMARY = 60_000
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(Struct, frozen=True, dict=True):
     api: Api
     sizer: Sizer
     data: bytes

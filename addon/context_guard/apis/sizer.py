@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.json import encode
+from msgspec.json import Encoder
 from xxhash import xxh3_64_intdigest
 
 from context_guard.apis.wire import Json, label
@@ -18,6 +18,7 @@ FRAMING = 4
 MARKER_TOKENS = 12
 """What stands where something was dropped."""
 
+_encode = Encoder().encode
 _REMEMBERED_PREAMBLES = 64
 _REMEMBERED_REASONING = 50_000
 _BINARY = re.compile(r"data:[\w/+.-]+;base64,|[A-Za-z0-9+/]{512}")
@@ -95,7 +96,7 @@ class Sizer:
         return None
 
     def preamble(self, instructions: Any, tools: list[Json]) -> list[Item]:
-        key = xxh3_64_intdigest(encode([instructions, tools]))
+        key = xxh3_64_intdigest(_encode([instructions, tools]))
         if (known := self._preambles.get(key)) is None:
             known = self.definitions(tools)
             if instructions:
@@ -133,7 +134,7 @@ def remember(memory: dict[int, Any], key: int, value: Any, most: int) -> None:
 
 
 def key_and_size(source: Any, seed: int = 0) -> tuple[int, int]:
-    data = source.encode() if type(source) is str else encode(_unmarked(source))
+    data = source.encode() if type(source) is str else _encode(_unmarked(source))
     return xxh3_64_intdigest(data, seed), len(data)
 
 
@@ -144,7 +145,7 @@ def _unmarked(source: Any) -> Any:
 
 
 def json_tokens(value: Any) -> int:
-    return text_tokens(encode(value).decode()) if value else 0
+    return text_tokens(_encode(value).decode()) if value else 0
 
 
 def opaque_tokens(value: Any) -> int:

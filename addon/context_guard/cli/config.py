@@ -67,8 +67,7 @@ def _windows_table(setup: Setup) -> Table:
     table = _table("Model", "Window", "Source", "Applies to")
 
     def add(scope: Scope, profile: str, thread: str, applies_to: str, *sources: Source) -> None:
-        request = Request(scope.host, scope.model, (), profile=profile)
-        request = request._replace(long_context=scope.long_context, account=scope.account)
+        request = Request(items=(), profile=profile, **scope._asdict())
         window = windows.resolve(request, thread, now)
         if window and window.source in sources:
             table.add_row(scope.model, f"{window.tokens:,}", window.source, applies_to)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client
@@ -42,4 +44,4 @@ def identify(head: Head, body: Body) -> tuple[Client, Request]:
     if read.kind is Kind.TURN and any(known.asks_for_summary(body) for known in CLIENTS):
         kind = Kind.COMPACTION
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
-    return client, request._replace(kind=kind, profile=owner.name)
+    return client, replace(request, kind=kind, profile=owner.name)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import ClassVar, NamedTuple
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
@@ -64,7 +66,7 @@ class Client(ABC):
         """The claim of an agent that names no thread, and shows no sure sign of a person."""
         origin = Origin(self.name, "", habits, attended=False, quotes=body.opening_quotes)
         has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
-        return request._replace(origin=origin, kind=Kind.TURN if has_tools else Kind.SIDE)
+        return replace(request, origin=origin, kind=Kind.TURN if has_tools else Kind.SIDE)
 
     def folder(self, body: Body) -> str:
         path = re.compile(rf"(?:{self.folder_sign})((?:/|[A-Za-z]:\\)[^\n<]*)")

@@ -4,6 +4,8 @@ import re
 from itertools import islice
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Error, Head
 from context_guard.apis.body import Body
@@ -79,7 +81,7 @@ class ClaudeCode(Client):
             too_short_to_compact=len([*islice(body.holding(*FROM_THE_MODEL), 2)]) < 2,
         )
         kind = _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(body)
-        return request._replace(origin=origin, kind=kind)
+        return replace(request, origin=origin, kind=kind)
 
     def compacts_at(self, window: int) -> float:
         return min(window - 33_000, 370_000)

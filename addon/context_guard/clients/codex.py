@@ -1,8 +1,9 @@
 """OpenAI's Codex: the CLI, its TUI and its app-server."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
@@ -92,7 +93,7 @@ class Codex(Client):
             generation=wire.count(turn, "window_number"),
             started_by=wire.identifier(parent) if (parent := turn.get("parent_thread_id")) else "",
         )
-        return request._replace(origin=origin, kind=Kind.SIDE if side_thread else kind)
+        return replace(request, origin=origin, kind=Kind.SIDE if side_thread else kind)
 
     def compacts_at(self, window: int) -> float:
         return 0.9 * window

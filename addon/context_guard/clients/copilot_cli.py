@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import CuedByError, Words
@@ -44,7 +46,7 @@ class CopilotCli(CuedByError):
             return None
         claimed = self.unnamed(body, request, Habits(recovers_alone=True))
         compacts = head.headers.get("x-interaction-type") == "conversation-compaction"
-        return claimed._replace(kind=Kind.COMPACTION) if compacts else claimed
+        return replace(claimed, kind=Kind.COMPACTION) if compacts else claimed
 
     def compacts_at(self, window: int) -> float:
         return 0.8 * window

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Head, Say
 from context_guard.apis.body import Body
@@ -74,9 +76,9 @@ class OpenCode(Client):
         # Nothing tells `opencode run` from the TUI.
         origin = Origin(self.name, wire.identifier(session), _HABITS, attended=False)
         if parent := head.headers.get("x-parent-session-id"):
-            origin = origin._replace(started_by=wire.identifier(parent))
+            origin = replace(origin, started_by=wire.identifier(parent))
         kind = Kind.TURN if body.fields.get("tools") else Kind.SIDE
-        return request._replace(origin=origin, kind=kind)
+        return replace(request, origin=origin, kind=kind)
 
     def compacts_at(self, window: int) -> float:
         return window - 32_000

@@ -3,6 +3,8 @@
 import re
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
@@ -32,7 +34,7 @@ class Other(Client):
             quotes=body.opening_quotes,
             may_be_compaction=_may_be_compaction(body),
         )
-        return request._replace(origin=origin)
+        return replace(request, origin=origin)
 
 
 def _may_be_compaction(body: Body) -> bool:

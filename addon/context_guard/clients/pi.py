@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
@@ -38,7 +40,7 @@ class Pi(Client):
         claimed = self.unnamed(body, request, Habits(recovers_alone=True))
         session = head.headers.get("session_id")
         thread = wire.identifier(session) if session else ""
-        return claimed._replace(origin=claimed.origin._replace(thread=thread))
+        return replace(claimed, origin=replace(claimed.origin, thread=thread))
 
     def compacts_at(self, window: int) -> float:
         return window - 16_384

@@ -38,7 +38,7 @@ class Additions(NamedTuple):
     """Prints a line for a status bar, unless nothing is stored."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     command: str
     tested_version: str

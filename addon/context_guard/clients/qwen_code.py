@@ -1,5 +1,7 @@
 """Qwen Code."""
 
+from msgspec.structs import replace
+
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import CuedByError, Words
@@ -38,7 +40,7 @@ class QwenCode(CuedByError):
             return None
         claimed = self.unnamed(body, request, Habits(recovers_alone=True))
         return (
-            claimed._replace(kind=Kind.SIDE) if body.system.startswith(_MEMORY_PROMPT) else claimed
+            replace(claimed, kind=Kind.SIDE) if body.system.startswith(_MEMORY_PROMPT) else claimed
         )
 
     def compacts_at(self, window: int) -> float:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from heapq import nlargest
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from context_guard.core.items import Item, Part
 
 UNKNOWN_TOOL = "(unknown)"
@@ -18,7 +20,7 @@ class Output(NamedTuple):
     key: int
 
 
-class Contents(NamedTuple):
+class Contents(Struct, frozen=True):
     """Estimated tokens, by the name of the tool."""
 
     definitions: Mapping[str, int] = {}
@@ -31,8 +33,9 @@ class Contents(NamedTuple):
     def plus(self, items: Iterable[Item]) -> "Contents":
         definitions, outputs, calls = dict(self.definitions), dict(self.outputs), dict(self.calls)
         largest, least = self.largest, _least(self.largest)
+        a_call = Part.CALL  # Looked up once, since this runs for every item of a history.
         for item in items:
-            if item.call and item.part is Part.CALL:
+            if item.call and item.part is a_call:
                 calls[item.call] = item.tool
             elif item.call or item.part in _RESULTS:
                 tool = calls.get(item.call) or item.tool or UNKNOWN_TOOL

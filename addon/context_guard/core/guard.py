@@ -3,6 +3,8 @@
 from collections.abc import Callable, Set
 from itertools import chain
 
+from msgspec.structs import replace
+
 from context_guard.core import evidence
 from context_guard.core.case import Case, Sender
 from context_guard.core.contents import Contents
@@ -52,8 +54,11 @@ class Guard:
         )
         decision = decide(ON_REQUEST, case)
         progress.on_request_decided(decision.action, verdict.pressure)
-        return verdict._replace(
-            decision=decision, crossed_soft=crossed_soft, asked_for=progress.ask is not Ask.NONE
+        return replace(
+            verdict,
+            decision=decision,
+            crossed_soft=crossed_soft,
+            asked_for=progress.ask is not Ask.NONE,
         )
 
     def on_reply(self, verdict: Verdict, reply: Reply, now: float) -> Truncated | None:
@@ -64,7 +69,7 @@ class Guard:
         if usage and verdict.chain_unknown and not reply.compacted:
             # Without this, the next full resend would look like growth and count twice.
             history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
-        contents = Contents() if reply.compacted else verdict.contents._replace(calls=reply.tools)
+        contents = Contents() if reply.compacted else replace(verdict.contents, calls=reply.tools)
         link = Link(thread.id, history, verdict.uncertain, contents)
         self.threads.link(request.host, reply.id, link)
         if usage and reply.ran_out:
@@ -120,7 +125,7 @@ class Guard:
         thread.limits = thread.limits | {unit: limit}
         window = self.windows.resolve(request, thread.id, now)
         pinned = window.tokens if window and unit is Unit.TOKENS else 0
-        verdict = verdict._replace(window=window, tokens=max(verdict.size, pinned), refusal=refusal)
+        verdict = replace(verdict, window=window, tokens=max(verdict.size, pinned), refusal=refusal)
         case = _case(
             verdict,
             possible,
@@ -131,7 +136,7 @@ class Guard:
         )
         decision = decide(ON_REFUSAL, case)
         thread.progress.on_refusal_decided(decision.action, verdict.pressure)
-        return verdict._replace(decision=decision)
+        return replace(verdict, decision=decision)
 
     def on_drop(self, verdict: Verdict) -> None:
         """Some backends drop a large compaction instead of refusing it. That teaches no window."""
@@ -163,7 +168,7 @@ class Guard:
         sent = changed(request.items, changes)
         history = chained.plus(Makeup.of(sent))
         earlier = parent.contents if parent else thread.contents if chain_unknown else Contents()
-        earlier = earlier._replace(largest=thread.contents.largest)
+        earlier = replace(earlier, largest=thread.contents.largest)
         contents = earlier.plus(chain(request.preamble, sent))
         if request.kind is Kind.TURN:
             thread.contents = contents

@@ -26,6 +26,7 @@ class Part(IntEnum):
     IMAGE = auto()
 
 
+_PARTS = len(Part)
 FROM_THE_MODEL = frozenset({Part.ASSISTANT, Part.CALL, Part.HOSTED, Part.REASONING})
 
 
@@ -93,7 +94,7 @@ def totals(items: Iterable[Item]) -> Sequence[int]:
     """The tokens in each `Part`."""
     if isinstance(items, Items):
         return items.sums
-    sums = [0] * len(Part)
+    sums = [0] * _PARTS
     for item in items:
         sums[item.part] += item.tokens
     return sums

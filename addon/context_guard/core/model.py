@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from context_guard.core.items import Item, Makeup
 
 
@@ -36,7 +38,7 @@ class Place(NamedTuple):
     """For a subagent, the thread that started it."""
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """Who sent a request, as read by the module for its client."""
 
     client: str = ""
@@ -57,7 +59,7 @@ class Origin(NamedTuple):
     """For a subagent, its parent's thread."""
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     host: str
     model: str
     items: Sequence[Item]
@@ -89,7 +91,7 @@ class Usage(NamedTuple):
     output: int
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True):
     """A reply that the backend finished."""
 
     usage: Usage | None = None

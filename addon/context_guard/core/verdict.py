@@ -1,7 +1,10 @@
 """What the guard made of one request."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from context_guard.core.case import Sender
 from context_guard.core.contents import Contents
@@ -14,7 +17,7 @@ from context_guard.core.threads import Thread
 from context_guard.core.windows import Window
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True, dict=True):
     request: Request
     thread: Thread
     sender: Sender
@@ -45,7 +48,7 @@ class Verdict(NamedTuple):
     newly_shortened: bool = False
     refusal: Refusal | None = None
 
-    @property
+    @cached_property
     def makeup(self) -> Makeup:
         return self.history.plus(Makeup(instructions=self.preamble))
 
@@ -53,7 +56,7 @@ class Verdict(NamedTuple):
     def percent(self) -> float | None:
         return self.window.percent(self.tokens) if self.window else None
 
-    @property
+    @cached_property
     def level(self) -> Level:
         return self.rules.level(self.tokens, self.window.tokens if self.window else None)
 
@@ -92,7 +95,8 @@ class Verdict(NamedTuple):
 
     @property
     def needs_shortening(self) -> bool:
-        return any(map(self._goal, Unit))
+        watched = self.limits or self.request.kind is Kind.COMPACTION
+        return bool(watched) and any(map(self._goal, Unit))
 
     def shortened(self) -> "Verdict":
         """The verdict on the request once it is as short as it has to be, or as it can be."""
@@ -121,7 +125,8 @@ class Verdict(NamedTuple):
         history = self.chained.plus(Makeup.of(changed(request.items, changes)))
         removed = self.history.total - history.total
         size = round(self.size * (1 - removed / max(self.makeup.total, 1)))
-        return self._replace(
+        return replace(
+            self,
             changes=changes,
             history=history,
             size=size,

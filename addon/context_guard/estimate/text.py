@@ -62,9 +62,8 @@ def text_tokens(text: str) -> int:
     singles, pairs, in_runs = features(sample.encode("utf-8", "replace"))
     weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
     total = -_SHIFT * len(weights)
-    while weights:  # For 256 bytes, the low half of Adler-32 is their sum.
-        total += adler32(weights[:256], 0) & 0xFFFF
-        weights = weights[256:]
+    for at in range(0, len(weights), 256):  # For 256 bytes, the low half of Adler-32 is their sum.
+        total += adler32(weights[at : at + 256], 0) & 0xFFFF
     tokens = (total / 100 + in_runs) * length / len(sample)
     least = length / _MOST_BYTES_PER_TOKEN
     return int((tokens if tokens > least else least) + 0.5) or 1

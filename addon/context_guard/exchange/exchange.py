@@ -10,6 +10,8 @@ from collections.abc import Sequence, Set
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from context_guard import clients
 from context_guard.apis import wire
 from context_guard.apis.base import Appender, Head, Rendered
@@ -74,8 +76,8 @@ class Exchange:
         runtime.catch_up()
         origin = request.origin
         if origin.habits and client.program in runtime.uncued:
-            origin = origin._replace(habits=origin.habits._replace(recovers_alone=False))
-        request = request._replace(origin=origin, account=runtime.account_of(head))
+            origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
+        request = replace(request, origin=origin, account=runtime.account_of(head))
         verdict = runtime.guard.assess(request, runtime.clock(), _possible(runtime, client, reach))
         exchange = cls(runtime, client, head, body, verdict)
         if request.kind is Kind.TURN:
@@ -163,7 +165,8 @@ class Exchange:
     def _place_thread(self) -> None:
         thread, origin, here = self.verdict.thread, self.verdict.request.origin, self._runtime.place
         known = thread.place
-        folder = known.folder or (origin.habits and self._client.folder(self._body)) or here.folder
+        unsought = origin.habits and thread.meter.anchor is None
+        folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
         thread.place = Place(folder, here.label or known.label, here.run, origin.started_by)
 
     async def _carry_out(self) -> None:

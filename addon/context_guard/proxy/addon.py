@@ -41,9 +41,10 @@ class ContextGuard:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
+        if api_for(flows.path_of(request)) or flow.response or not flow.live:
+            return
         # An upload of unknown length may be waiting for the reply, as in gRPC.
-        open_ended = request.method == "POST" and "content-length" not in request.headers
-        if open_ended and flow.live and not flow.response and not api_for(flows.path_of(request)):
+        if request.method == "POST" and "content-length" not in request.headers:
             request.stream = True
 
     async def request(self, flow: http.HTTPFlow) -> None:

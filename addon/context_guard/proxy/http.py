@@ -78,7 +78,7 @@ class Call:
             except Exception as error:
                 exchange.give_up(error)
         exchange.on_end()
-        notes.annotate(flow, exchange)
+        (notes.annotate if exchange.verdict.refusal else notes.bring_up_to_date)(flow, exchange)
 
     def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
         body = decoded(response)
@@ -137,12 +137,12 @@ def _advisory(verdict: Verdict) -> dict[str, str]:
     if verdict.request.kind is Kind.SIDE:
         return headers
     level = verdict.level
-    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": level.value}
+    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": str(level)}
     if verdict.window:
         headers["x-ctxguard-window"] = str(verdict.window.tokens)
-        headers["x-ctxguard-window-source"] = verdict.window.source.value
+        headers["x-ctxguard-window-source"] = str(verdict.window.source)
     if verdict.window and level is not Level.OK:
         headers["x-codex-context-budget-percent"] = f"{verdict.percent:.1f}"
     if verdict.decision.action is not Action.FORWARD:
-        headers[ACTION_HEADER] = verdict.decision.action.value
+        headers[ACTION_HEADER] = str(verdict.decision.action)
     return headers

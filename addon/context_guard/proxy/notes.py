@@ -47,6 +47,12 @@ def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:
     _write(flow, _mark(exchange.verdict), _comment(exchange.verdict), _record(exchange))
 
 
+def bring_up_to_date(flow: http.HTTPFlow, exchange: Exchange) -> None:
+    """All that a reply changes, if it leaves the verdict as it was."""
+    news = {**exchange.entry._asdict(), "events": list(exchange.events)}
+    flow.metadata[METADATA_KEY] = flow.metadata.get(METADATA_KEY, {}) | news
+
+
 def erase(flow: http.HTTPFlow) -> None:
     if flow.metadata.get(METADATA_KEY):
         _write(flow, "", "", {})

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from context_guard.apis import base, cuts, wire
 from context_guard.apis.base import Head
 from context_guard.apis.sizer import FRAMING, MARKER_TOKENS, Sizer, opaque_tokens
@@ -31,7 +33,8 @@ class ChatRequests(base.Requests):
     def complete(self, request: Request, head: Head, fields: Json, sizer: Sizer) -> Request:
         if not request.items:
             raise Unreadable("it has no messages")
-        return request._replace(
+        return replace(
+            request,
             preamble=sizer.preamble(None, wire.array(fields, "tools")),
             max_output=wire.output_limit(fields, "max_completion_tokens", "max_tokens"),
         )

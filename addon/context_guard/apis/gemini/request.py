@@ -6,6 +6,8 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from context_guard.apis import base, cuts, wire
 from context_guard.apis.base import Head, Streaming
 from context_guard.apis.sizer import (
@@ -40,7 +42,7 @@ class GeminiRequests(base.Requests):
             preamble = [*preamble, sizer.item(Part.FILE, cached, ATTACHMENT_TOKENS)]
         config = get(inner, "generationConfig") or {}
         max_output = wire.output_limit(config, "maxOutputTokens", "max_output_tokens")
-        return request._replace(preamble=preamble, max_output=max_output)
+        return replace(request, preamble=preamble, max_output=max_output)
 
     def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json:
         """A part keeps its other fields, and so a call keeps its `thoughtSignature`."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from context_guard.apis import base, cuts, wire
 from context_guard.apis.base import Head
 from context_guard.apis.sizer import (
@@ -40,7 +42,8 @@ class MessagesRequests(base.Requests):
         clears = [edit for edit in edits if edit.get("keep") != "all"]
         if sizer.family.forgets_reasoning and len(clears) == len(edits):
             items = without_old_reasoning(items)
-        return request._replace(
+        return replace(
+            request,
             items=items,
             pruned=bool(clears),
             preamble=sizer.preamble(fields.get("system"), wire.array(fields, "tools")),

@@ -37,7 +37,8 @@ class ResponsesRequests(base.Requests):
         parent = fields.get("previous_response_id") or conversation_of(fields)
         managed = fields.get("truncation") == "auto" or bool(fields.get("context_management"))
         kind = Kind.COMPACTION if _TRIGGER in request.items[-8:] else request.kind
-        return request._replace(
+        return replace(
+            request,
             preamble=preamble,
             kind=Kind.SIDE if fields.get("generate") is False else kind,
             max_output=wire.output_limit(fields, "max_output_tokens"),
