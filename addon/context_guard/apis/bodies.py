@@ -6,13 +6,14 @@ a block that a hash of all its bytes shows to be known is not parsed again.
 
 import re
 import time
+from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate, chain, islice, repeat
+from itertools import chain, islice, repeat
 from operator import sub
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Raw, Struct, defstruct
 from msgspec.json import Decoder
@@ -33,8 +34,12 @@ _UNSETTLED_BLOCKS = 8
 """The last ones stay small, since a client still moves its marks there, or takes back a step."""
 _REMEMBERED_ITEMS = 50_000
 _MOST_FALSE_STARTS = 4
+_PAUSE_EVERY = 4 * _LARGE_BLOCK
+_NUMBERS: Final = "l"
 _NO_SUMS = totals(())
 _SEPARATOR = re.compile(rb"\s*,?\s*")
+
+_ReadAs = tuple[Api, Sizer]
 
 
 class _Block(Struct, frozen=True, gc=False):
@@ -42,7 +47,7 @@ class _Block(Struct, frozen=True, gc=False):
 
     length: int
     hash: int
-    read_as: tuple[Api, Sizer]
+    read_as: _ReadAs
     lengths: Sequence[int]
     counts: Sequence[int]
     items: Sequence[Item]
@@ -59,7 +64,8 @@ class Bodies:
     def read(self, api: Api, head: Head, data: bytes) -> Body:
         key = api.requests.history[-1]
         for opening in islice(_opening(key).finditer(data), _MOST_FALSE_STARTS):
-            if body := self._read_from(opening.end(), api, head, data):
+            known = [*self._known(memoryview(data), opening.end())]
+            if body := self._read_from(opening.end(), known, api, head, data):
                 return body
         fields = wire.parse_object(data)
         sizer, text = self._sizer(api, head, fields), api.requests.holder(fields).get(key)
@@ -68,20 +74,23 @@ class Bodies:
         items = api.requests.items({"role": "user", "content": text}, sizer) if text else []
         return Body(api, sizer, data, fields, items, [len(items)] if items else [])
 
-    def _read_from(self, start: int, api: Api, head: Head, data: bytes) -> Body | None:
+    def _known(self, view: memoryview, at: int) -> Iterator[_Block]:
+        while block := self._block_at(view, at):
+            yield block
+            at += block.length
+
+    def _read_from(
+        self, start: int, known: list[_Block], api: Api, head: Head, data: bytes
+    ) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
         path, view = api.requests.history, memoryview(data)
-        known, elements, at = [], 0, start
-        while block := self._block_at(view, at):
-            known.append(block)
-            elements += len(block.lengths)
-            at += block.length
+        at = start + sum([block.length for block in known])
         rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(path))
         for _ in path:
             rest = rest.inner if rest else []
-        if elements + len(rest) > MOST_ELEMENTS:
+        if sum([len(block.lengths) for block in known]) + len(rest) > MOST_ELEMENTS:
             raise Unreadable(f"its history has over {MOST_ELEMENTS:,} elements")
-        offsets = [at]
+        offsets = array(_NUMBERS, [at])
         for raw in rest:
             separator = _SEPARATOR.match(data, at + len(raw))
             assert separator
@@ -94,17 +103,16 @@ class Bodies:
             return None
 
         read_as = api, self._sizer(api, head, fields)
-        if {block.read_as for block in known} - {read_as}:  # Sized for another model: start over.
-            lengths = [length for block in known for length in block.lengths]
-            known, offsets[:1] = [], accumulate(lengths, initial=start)
+        if {block.read_as for block in known} - {read_as}:  # They were sized for another model.
+            return self._read_from(start, [], api, head, data)
         self._join(view[start:], known[:-_UNSETTLED_BLOCKS])
-        lengths, counts, items = _joined([*known, *self._split(read_as, view, offsets)])
+        lengths, counts, items = _joined([*known, *self._split(read_as, view, rest, offsets)])
         return Body(*read_as, data, fields, items, counts, start, lengths)
 
     def _split(
-        self, read_as: tuple[Api, Sizer], view: memoryview, offsets: list[int]
+        self, read_as: _ReadAs, view: memoryview, elements: list[Raw], offsets: Sequence[int]
     ) -> Iterator[_Block]:
-        first, last = 0, len(offsets) - 1
+        first, last = 0, len(elements)
         while first < last:
             at, left = offsets[first], offsets[last] - offsets[first]
             enough = min(max(left // _UNSETTLED_BLOCKS, _SMALL_BLOCK), _LARGE_BLOCK)
@@ -112,11 +120,11 @@ class Bodies:
             piece = view[at : offsets[end]]
             block = self._block_at(piece, 0)
             if not (block and block.length == len(piece) and block.read_as == read_as):
-                lengths = tuple(map(sub, offsets[first + 1 : end + 1], offsets[first:end]))
-                block = _parsed(read_as, piece, lengths, is_last=end == last)
-                if end < last:  # Without its comma, the last could match a longer element.
+                lengths = map(sub, offsets[first + 1 : end + 1], offsets[first:end])
+                block = _block(read_as, piece, lengths, *_items(*read_as, elements[first:end]))
+                if end < last:  # Without a comma at its end, it could match a longer element.
                     self._remember(_key(piece), block)
-            if left > wire.LARGE_BYTES:
+            if left > wire.LARGE_BYTES and at // _PAUSE_EVERY < offsets[end] // _PAUSE_EVERY:
                 # Each hash lets go of the interpreter, too briefly for the event loop to take it,
                 # and often enough that Python never forces a switch.
                 time.sleep(0)
@@ -155,33 +163,29 @@ class Bodies:
         return self._sizers.get(family) or self._sizers.setdefault(family, Sizer(family))
 
 
-def _parsed(
-    read_as: tuple[Api, Sizer], piece: memoryview, lengths: Sequence[int], *, is_last: bool
-) -> _Block:
-    api, sizer = read_as
-    listed = b"".join((b"[", piece, b"]" if is_last else b"null]"))  # Others end with a comma.
-    each = [*map(api.requests.items, wire.parse(listed)[: len(lengths)], repeat(sizer))]
-    return _block(read_as, piece, lengths, [*map(len, each)], [*chain.from_iterable(each)])
+def _items(api: Api, sizer: Sizer, elements: list[Raw]) -> tuple[Iterable[int], list[Item]]:
+    """How many each element has, and all of them."""
+    each = [*map(api.requests.items, wire.parse_each(elements), repeat(sizer))]
+    return map(len, each), [*chain.from_iterable(each)]
 
 
 def _block(
-    read_as: tuple[Api, Sizer],
+    read_as: _ReadAs,
     piece: memoryview,
-    lengths: Sequence[int],
-    counts: Sequence[int],
+    lengths: Iterable[int],
+    counts: Iterable[int],
     items: Sequence[Item],
 ) -> _Block:
-    contents = tuple(lengths), tuple(counts), tuple(items), tuple(totals(items))
+    contents = array(_NUMBERS, lengths), array(_NUMBERS, counts), tuple(items), tuple(totals(items))
     return _Block(len(piece), xxh3_64_intdigest(piece), read_as, *contents)
 
 
-def _joined(blocks: Sequence[_Block]) -> tuple[list[int], list[int], Items]:
-    lengths: list[int] = []
-    counts: list[int] = []
+def _joined(blocks: Sequence[_Block]) -> tuple[Sequence[int], Sequence[int], Items]:
+    lengths, counts = array(_NUMBERS), array(_NUMBERS)
     items = Items((), [*map(sum, zip(_NO_SUMS, *[block.sums for block in blocks], strict=True))])
     for block in blocks:
-        lengths += block.lengths
-        counts += block.counts
+        lengths.extend(block.lengths)
+        counts.extend(block.counts)
         items += block.items
     return lengths, counts, items
 

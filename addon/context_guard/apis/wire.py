@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import Any
 
-from msgspec import MsgspecError
+from msgspec import MsgspecError, Raw
 from msgspec.json import Decoder, encode
 
 Json = dict[str, Any]
@@ -14,9 +15,11 @@ LARGE_BYTES = 2**21
 """From this size on, a body is worked on in a thread."""
 MOST_BYTES = 64 * 2**20
 _MOST_CONTAINERS = 1_000_000
-_STRIDE = 61
+_STRIDE = 251
 _MOST_TOKENS = 10**9
 _ANYTHING: Decoder[Any] = Decoder()
+_FAULTS = MsgspecError, UnicodeDecodeError, RecursionError
+_NOT_JSON = "it is not the JSON expected, or is nested too deep"
 _SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _PLAIN_ID = re.compile(r"[\w.:/@-]{1,200}", re.ASCII)
@@ -39,8 +42,16 @@ def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
             # JavaScript clients send half a surrogate pair when they cut a string short. What
             # stands in for it is as long, so that every offset holds for the original too.
             return decoder.decode(_SURROGATES.sub(lambda m: b"\\ufffd" if m[1] else m[0], data))
-    except (MsgspecError, UnicodeDecodeError, RecursionError):
-        raise Unreadable("it is not the JSON expected, or is nested too deep") from None
+    except _FAULTS:
+        raise Unreadable(_NOT_JSON) from None
+
+
+def parse_each(pieces: Iterable[Raw]) -> Iterator[Any]:
+    """The pieces are from `parse`, which has seen to the limits and the surrogates."""
+    try:
+        yield from map(_ANYTHING.decode, pieces)
+    except _FAULTS:
+        raise Unreadable(_NOT_JSON) from None
 
 
 def _containers(data: bytes) -> int:
