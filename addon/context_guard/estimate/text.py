@@ -47,10 +47,12 @@ _RUN_BYTES_PER_TOKEN = 12
 _MOST_BYTES_PER_TOKEN = 128
 
 # A long text is judged by pieces from all over it. An error weighs more in a longer one.
-_PIECE = 96
+_SMALL_PIECE, _PIECE = 64, 96
 _LENGTH_STEP = 1500
 _FEWEST_PIECES, _MOST_PIECES = 4, 128
-_WHOLE = _FEWEST_PIECES * _PIECE
+_WHOLE = _FEWEST_PIECES * _SMALL_PIECE
+_SUMMED_AT_ONCE = 256
+"""For up to this many bytes, the low half of Adler-32 is their sum."""
 
 
 def text_tokens(text: str) -> int:
@@ -60,10 +62,7 @@ def text_tokens(text: str) -> int:
         return 0
     sample = text if length <= _WHOLE else _sample(text, length)
     singles, pairs, in_runs = features(sample.encode("utf-8", "replace"))
-    weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
-    total = -_SHIFT * len(weights)
-    for at in range(0, len(weights), 256):  # For 256 bytes, the low half of Adler-32 is their sum.
-        total += adler32(weights[at : at + 256], 0) & 0xFFFF
+    total = _sum(singles.translate(_BYTE_TABLE)) + _sum(pairs.translate(_PAIR_TABLE))
     tokens = (total / 100 + in_runs) * length / len(sample)
     least = length / _MOST_BYTES_PER_TOKEN
     return int((tokens if tokens > least else least) + 0.5) or 1
@@ -82,10 +81,18 @@ def features(data: bytes) -> tuple[bytes, bytes, float]:
     return data, unhexlify(twice), in_runs
 
 
+def _sum(weights: bytes) -> int:
+    if len(weights) <= _SUMMED_AT_ONCE:
+        return (adler32(weights, 0) & 0xFFFF) - _SHIFT * len(weights)
+    starts = range(0, len(weights), _SUMMED_AT_ONCE)
+    return sum([_sum(weights[at : at + _SUMMED_AT_ONCE]) for at in starts])
+
+
 def _sample(text: str, length: int) -> str:
-    steps = length // _LENGTH_STEP
-    pieces = _FEWEST_PIECES if steps < 3 else min(steps * steps, _MOST_PIECES)
+    pieces, size = _FEWEST_PIECES, _SMALL_PIECE
+    if (steps := length // _LENGTH_STEP) >= 3:
+        pieces, size = min(steps * steps, _MOST_PIECES), _PIECE
     step = length // pieces
     # Each from the middle of its stretch, since how a text begins is seldom typical of it.
-    starts = range((step - _PIECE) // 2, step * pieces, step)
-    return "".join([text[at : at + _PIECE] for at in starts])
+    starts = range((step - size) // 2, step * pieces, step)
+    return "".join([text[at : at + size] for at in starts])
