@@ -49,6 +49,13 @@ def test_a_long_text_is_sampled_along_its_whole_length():
     assert text_tokens(text) == pytest.approx(count(text), rel=0.10)
 
 
+def test_the_end_of_a_text_counts_whatever_its_length():
+    for length in range(200, 20_000, 37):
+        blank, dense = " " * length, KINDS["base64"][: length // 2]
+        added = text_tokens(blank[len(dense) :] + dense) - text_tokens(blank)
+        assert added == pytest.approx(count(dense), rel=0.5), length
+
+
 @pytest.mark.parametrize("character", "xA=~ ")
 def test_a_run_of_one_character_is_cheap_but_not_free(character):
     assert 0 < text_tokens(character * 80_000) <= 10_000

@@ -6,6 +6,9 @@ starts a token, a vowel after a consonant seldom does. `scripts/fit-estimator` f
 
 import re
 from binascii import unhexlify
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
 from zlib import adler32
 
 from context_guard.estimate.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
@@ -49,6 +52,8 @@ _MOST_BYTES_PER_TOKEN = 128
 # A long text is judged by pieces from all over it. An error weighs more in a longer one.
 _SMALL_PIECE, _PIECE = 64, 96
 _LENGTH_STEP = 1500
+_GRAIN = 64
+"""Texts whose lengths differ by less are sampled at the same places."""
 _FEWEST_PIECES, _MOST_PIECES = 4, 128
 _WHOLE = _FEWEST_PIECES * _SMALL_PIECE
 _SUMMED_AT_ONCE = 256
@@ -60,7 +65,7 @@ def text_tokens(text: str) -> int:
     length = len(text)
     if not length:
         return 0
-    sample = text if length <= _WHOLE else _sample(text, length)
+    sample = text if length <= _WHOLE else "".join(_sampler(length // _GRAIN)(text))
     singles, pairs, in_runs = features(sample.encode("utf-8", "replace"))
     total = _sum(singles.translate(_BYTE_TABLE)) + _sum(pairs.translate(_PAIR_TABLE))
     tokens = (total / 100 + in_runs) * length / len(sample)
@@ -88,11 +93,12 @@ def _sum(weights: bytes) -> int:
     return sum([_sum(weights[at : at + _SUMMED_AT_ONCE]) for at in starts])
 
 
-def _sample(text: str, length: int) -> str:
-    pieces, size = _FEWEST_PIECES, _SMALL_PIECE
+@lru_cache(maxsize=128)
+def _sampler(grains: int) -> Callable[[str], tuple[str, ...]]:
+    length, pieces, size = grains * _GRAIN, _FEWEST_PIECES, _SMALL_PIECE
     if (steps := length // _LENGTH_STEP) >= 3:
         pieces, size = min(steps * steps, _MOST_PIECES), _PIECE
     step = length // pieces
     # Each from the middle of its stretch, since how a text begins is seldom typical of it.
     starts = range((step - size) // 2, step * pieces, step)
-    return "".join([text[at : at + size] for at in starts])
+    return itemgetter(*[slice(at, at + size) for at in starts])
