@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from context_guard.apis.replies import streamed_text
 from context_guard.apis.transcript import Transcript
 from context_guard.exchange.stream import EventRelay
 from rig.caller import user
+from rig.formats import sse
 from rig.offline import Offline
 
 BODIES = {"chat": {"messages": [user("hi")]}, "gemini": {"contents": [{"parts": [{"text": "hi"}]}]}}
@@ -51,3 +53,29 @@ def test_a_transcript_keeps_the_beginning_of_what_is_too_long():
     assert [transcript.add(b"ab"), transcript.whole] == [b"ab", b"ab"]
     assert [transcript.add(b"cd"), transcript.whole] == [b"cd", b"abcd"]
     assert [transcript.add(b"e"), transcript.whole, transcript.kept] == [b"e", None, b"abcd"]
+
+
+DELTAS = {
+    "responses": {"type": "response.output_text.delta", "delta": "error"},
+    "messages": {"type": "content_block_delta", "delta": {"text": "error"}},
+    "chat": chat(),
+}
+
+
+@pytest.mark.parametrize("api", DELTAS)
+def test_an_error_is_seen_in_any_chunk_that_it_shares_with_deltas(api):
+    delta = sse(DELTAS[api])
+    error = sse({"type": "error", "error": {"message": "no"}})
+    stream = delta + error + delta
+    for cut in range(1, len(stream) + 1):
+        exchange = Offline().ask(api, {"input": "hi", "messages": [user("hi")]})
+        relay, chunks = EventRelay(exchange), filter(None, (delta, stream[:cut], stream[cut:]))
+        assert b"".join(relay.feed(chunk) or b"" for chunk in chunks) == delta + stream
+        assert exchange.entry.outcome == "failed"
+
+
+def test_streamed_text_is_that_of_the_exact_key():
+    deltas = {"content": 'a "content": "b'}, {"reasoning_content": "no"}, {"content": "é\\"}
+    transcript = b"".join(sse({"delta": delta}) for delta in deltas)
+    assert streamed_text(transcript, "content") == 'a "content": "bé\\'
+    assert streamed_text(transcript, "arguments") == ""

@@ -99,6 +99,8 @@ class Reader(ABC):
 
     notable: ClassVar[re.Pattern[bytes]]
     """Only events in which this is found are parsed."""
+    routine: ClassVar[re.Pattern[bytes]] = sse.NO_EVENT
+    """Matches the usual chunk of a stream: one that ends an event and holds nothing notable."""
 
     opened = False
     """The event that opens the reply has passed."""

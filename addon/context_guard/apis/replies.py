@@ -1,7 +1,7 @@
 """Reading a reply: the part that all formats share."""
 
 import re
-from itertools import chain
+from functools import cache
 
 from context_guard.apis import wire
 from context_guard.apis.sizer import key_and_size
@@ -11,12 +11,11 @@ WINDOW_EXCEEDED = "model_context_window_exceeded"
 _SHORTEST_QUOTE = 40
 
 
-def streamed_text(transcript: bytes, *keys: str) -> str:
-    """The string values of `keys` in a stream, joined. Far cheaper than parsing each event."""
-    names = [b'"%b":' % key.encode() for key in keys]
-    value = rb' ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
-    found = (re.findall(name + value, transcript) for name in names if name in transcript)
-    return str(wire.parse(b'"%b"' % b"".join(chain.from_iterable(found))))
+def streamed_text(transcript: bytes, key: str) -> str:
+    """The string values of `key` in a stream, joined. Far cheaper than parsing each event."""
+    if b'"%b":' % key.encode() not in transcript:
+        return ""
+    return str(wire.parse(b'"%b"' % b"".join(_values_of(key).findall(transcript))))
 
 
 def quotes(text: str) -> list[int]:
@@ -33,3 +32,9 @@ def hash_of_calls(arguments: str) -> int:
 
 def _lines(text: str) -> list[str]:
     return [line for line in map(str.strip, text.splitlines()) if len(line) >= _SHORTEST_QUOTE]
+
+
+@cache
+def _values_of(key: str) -> re.Pattern[bytes]:
+    # Begun at the opening quote, the search would stop at every string.
+    return re.compile(rf'{key}":(?<="{key}":) ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"'.encode())

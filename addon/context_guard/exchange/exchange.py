@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from context_guard import clients
-from context_guard.apis import wire
+from context_guard.apis import sse, wire
 from context_guard.apis.base import Appender, Head, Rendered
 from context_guard.apis.body import Body
 from context_guard.apis.errors import read_status
@@ -93,6 +93,11 @@ class Exchange:
     def notable(self) -> re.Pattern[bytes]:
         """Only the events in which this is found need be passed to `on_event`."""
         return _EVERY_EVENT if self._appender else self.reader.notable
+
+    @property
+    def routine(self) -> re.Pattern[bytes]:
+        """A chunk that this matches whole needs no closer look."""
+        return sse.NO_EVENT if self._appender else self.reader.routine
 
     @property
     def events(self) -> Sequence[Event]:

@@ -11,6 +11,7 @@ class EventRelay:
         self._exchange, self._reach = exchange, reach
         self._tokenizer = sse.Tokenizer()
         self._notable = exchange.notable.search
+        self._routine = exchange.routine.fullmatch
         self._transcribe = exchange.reader.transcript.add
         self._replaced = False
         self._in_step = True
@@ -19,7 +20,7 @@ class EventRelay:
         """As mitmproxy streams: an empty chunk is the end, so to pass nothing is to return []."""
         self._transcribe(chunk)
         # Nearly every chunk is one whole delta. This runs for each, so it does little.
-        if self._in_step and chunk[-2:] == b"\n\n" and not self._notable(chunk):
+        if self._in_step and self._routine(chunk):
             return chunk
         passed = self._relay(chunk)
         self._in_step = not (self._tokenizer.held or self._replaced)

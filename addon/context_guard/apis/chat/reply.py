@@ -22,6 +22,7 @@ class ChatReader(base.Reader):
     notable = re.compile(
         rb'r(?:ompt_tokens|ompt_n|ror|eason"\s*:\s*"%b)"' % WINDOW_EXCEEDED.encode()
     )
+    routine = re.compile(rb"[^r]*+(?:(?!%b)r[^r]*+)*+(?<=\n\n)" % notable.pattern)
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)

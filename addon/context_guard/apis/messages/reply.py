@@ -18,6 +18,7 @@ _FILLED = {"text": ["text"], "thinking": ["thinking", "signature"], "compaction"
 
 class MessagesReader(base.Reader):
     notable = re.compile(rb'"(?:message_|content_block"|error")')
+    routine = re.compile(rb"event: content_block_delta\n.*+\n\n")
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)

@@ -18,6 +18,7 @@ _ENDINGS = "response.completed", "response.incomplete", "response.failed"
 
 class ResponsesReader(base.Reader):
     notable = re.compile(rb'"(?:response(?:\.output_item\.done)?|error)"')
+    routine = re.compile(rb"event: response\.[a-z_]++\.delta\n.*+\n\n")
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
