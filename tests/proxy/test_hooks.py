@@ -11,6 +11,7 @@ from mitmproxy.test import taddons, tflow, tutils
 from context_guard.proxy.addon import ContextGuard
 from rig import samples
 from rig.canned import completed
+from rig.formats import sse
 
 
 @pytest.fixture
@@ -62,6 +63,23 @@ def test_each_flow_gets_a_mark_and_a_comment(send):
 def test_the_users_own_mark_and_comment_stay(send):
     flow = send(100, comment="mine", marked=":star:")
     assert (flow.comment, flow.marked) == ("mine", ":star:")
+
+
+def test_our_headers_are_off_the_flow_only_while_it_streams(addon, options):
+    body = b'{"model": "m", "stream": true, "input": "hi"}'
+    flow = tflow.tflow(req=tutils.treq(method=b"POST", path=b"/v1/responses", content=body))
+    asyncio.run(addon.request(flow))
+    response = flow.response = tutils.tresp()
+    addon.responseheaders(flow)
+    sent = response.headers.fields
+    response.stream(sse({"type": "response.output_text.delta", "delta": "a"}))
+    assert [*response.headers] == ["header-response", "transfer-encoding"]
+    response.stream(completed(5))
+    response.stream(b"")
+    assert set(response.headers.fields) == set(sent), "before any addon's response hook"
+    addon.response(flow)
+    response.stream(completed(5))
+    assert sorted(response.headers.fields) == sorted(sent)
 
 
 def test_other_traffic_is_streamed_and_otherwise_left_alone(send):

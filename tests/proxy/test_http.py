@@ -1,11 +1,14 @@
 import gzip
 import json
 import threading
+from contextlib import suppress
+from io import BytesIO
 
 import brotli
 import httpx
 import pytest
 import zstandard
+from mitmproxy import io
 
 from rig import samples
 from rig.caller import Caller, get, tool_step, user
@@ -103,6 +106,26 @@ def test_each_event_arrives_as_it_is_sent(guard, canned, path, enabled):
         assert next(chunks) == DELTA
         seen.set()
         assert b"".join(chunks) == completed(5)
+
+
+@pytest.mark.parametrize("ending", ["whole", "reset", "hung up"])
+def test_a_streamed_flow_keeps_the_headers_that_the_client_got(guard, canned, tmp_path, ending):
+    seen, saved = threading.Event(), tmp_path / "flows"
+    canned.then(DELTA, seen, DELTA, None if ending == "reset" else completed(5))
+    caller = Caller(guard("-w", saved, windows="*=1000", action="warn").url)
+    body = caller.body(input=samples.prose(900))
+    with httpx.stream("POST", caller.url, json=body, trust_env=False) as reply:
+        chunks = reply.iter_raw()
+        assert next(chunks) == DELTA
+        if ending != "hung up":
+            seen.set()
+            with suppress(httpx.RemoteProtocolError):
+                list(chunks)
+    (flow,) = io.FlowReader(BytesIO(wait_for(saved.read_bytes))).stream()
+    seen.set()
+    assert "x-codex-context-budget-percent" in reply.headers
+    assert [*flow.response.headers.fields] == reply.headers.raw
+    assert bool(flow.error) == (ending != "whole")
 
 
 def test_a_stream_with_a_length_can_still_be_rewritten(guard, canned):

@@ -1,5 +1,7 @@
 """Relaying an event stream through an exchange."""
 
+from collections.abc import Callable
+
 from context_guard.apis import sse
 from context_guard.exchange.exchange import Exchange, Reach
 
@@ -7,14 +9,20 @@ from context_guard.exchange.exchange import Exchange, Reach
 class EventRelay:
     """Bytes in, bytes out, with at most one incomplete event held back. Never raises."""
 
-    def __init__(self, exchange: Exchange, reach: Reach = Reach.EVENTS) -> None:
-        self._exchange, self._reach = exchange, reach
+    def __init__(
+        self,
+        exchange: Exchange,
+        reach: Reach = Reach.EVENTS,
+        on_chunk: Callable[[bytes], None] = lambda _: None,
+    ) -> None:
+        """`on_chunk` is given the first and the last, and may miss any between."""
+        self._exchange, self._reach, self._on_chunk = exchange, reach, on_chunk
         self._tokenizer = sse.Tokenizer()
         self._notable = exchange.notable.search
         self._routine = exchange.routine.fullmatch
         self._transcribe = exchange.reader.transcript.add
         self._replaced = False
-        self._in_step = True
+        self._in_step = False
 
     def feed(self, chunk: bytes) -> bytes | list[bytes]:
         """As mitmproxy streams: an empty chunk is the end, so to pass nothing is to return []."""
@@ -22,6 +30,7 @@ class EventRelay:
         # Nearly every chunk is one whole delta. This runs for each, so it does little.
         if self._in_step and self._routine(chunk):
             return chunk
+        self._on_chunk(chunk)
         passed = self._relay(chunk)
         self._in_step = not (self._tokenizer.held or self._replaced)
         return passed or []

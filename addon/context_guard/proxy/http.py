@@ -10,15 +10,12 @@ from context_guard.apis.base import Api, Rendered, Streaming
 from context_guard.apis.errors import REFUSAL_STATUSES
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Unreadable
-from context_guard.core.model import Kind
-from context_guard.core.rules import Action, Level
-from context_guard.core.verdict import Verdict
+from context_guard.core.rules import Action
 from context_guard.exchange.exchange import Exchange, Reach, Redirect
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.exchange.stream import EventRelay, read_reply
 from context_guard.proxy import codings, flows, notes
-
-ACTION_HEADER = "x-ctxguard-action"
+from context_guard.proxy.advisory import ACTION_HEADER, SentHeaders, advisory
 
 
 class Call:
@@ -28,6 +25,7 @@ class Call:
         self._exchange = exchange
         self._copy: Transcript | None = None
         self._relay: EventRelay | None = None
+        self._sent: SentHeaders | None = None
 
     @classmethod
     async def begin(cls, runtime: Runtime, api: Api, flow: http.HTTPFlow) -> Self:
@@ -52,14 +50,15 @@ class Call:
         if ACTION_HEADER in headers:
             exchange.on_other_guards_answer()
             return
-        flows.set_headers(response, _advisory(exchange.verdict))
+        flows.set_headers(response, advisory(exchange.verdict))
         streaming = exchange.streaming
         if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
             if "content-length" in headers:  # The relay may change the length.
                 del response.headers["content-length"]
                 if response.is_http11:
                     response.headers["transfer-encoding"] = "chunked"
-            self._relay = EventRelay(exchange)
+            self._sent = SentHeaders(response)
+            self._relay = EventRelay(exchange, on_chunk=self._sent.on_chunk)
             response.stream = self._relay.feed
         elif status in REFUSAL_STATUSES or (exchange.amends_reply and streaming is Streaming.NONE):
             response.stream = False  # Only a reply that has not begun to leave can be replaced.
@@ -70,6 +69,8 @@ class Call:
     def on_end(self, flow: http.HTTPFlow) -> None:
         """The reply is complete, or one side has hung up."""
         exchange, response = self._exchange, flow.response
+        if self._sent:
+            self._sent.put_back()  # A stream that is cut has no last chunk.
         if response and (copy := exchange.reader.transcript if self._relay else self._copy):
             response.raw_content = copy.whole  # For mitmweb and saved flows.
         if response and not exchange.done and not self._relay:
@@ -97,7 +98,7 @@ class Call:
         """The body stays, so that a client that does not follow sees the real error."""
         refusal.status_code, refusal.reason = 307, "Temporary Redirect"
         refusal.headers.pop("retry-after", None)
-        flows.set_headers(refusal, _advisory(self._exchange.verdict))
+        flows.set_headers(refusal, advisory(self._exchange.verdict))
         # A path that begins with two slashes would be taken for another host.
         refusal.headers["location"] = "/." * request.path.startswith("//") + request.path
 
@@ -110,7 +111,7 @@ class Call:
             in_array = exchange.streaming is Streaming.ARRAY
             body = wire.dump([answer.body] if in_array else answer.body)
             content_type = "application/json"
-        headers = {"content-type": content_type, **_advisory(exchange.verdict)}
+        headers = {"content-type": content_type, **advisory(exchange.verdict)}
         return http.Response.make(answer.status, body, headers)
 
 
@@ -130,19 +131,3 @@ def _is_open_stream(headers: Mapping[str, str]) -> bool:
     """Event streams also arrive as text/plain, and with no type at all."""
     plain = headers.get("content-encoding", "identity") == "identity"
     return plain and "json" not in headers.get("content-type", "")
-
-
-def _advisory(verdict: Verdict) -> dict[str, str]:
-    headers = {"x-ctxguard-shortened": str(verdict.removed)} if verdict.removed > 0 else {}
-    if verdict.request.kind is Kind.SIDE:
-        return headers
-    level = verdict.level
-    headers |= {"x-ctxguard-tokens": str(verdict.tokens), "x-ctxguard-level": str(level)}
-    if verdict.window:
-        headers["x-ctxguard-window"] = str(verdict.window.tokens)
-        headers["x-ctxguard-window-source"] = str(verdict.window.source)
-    if verdict.window and level is not Level.OK:
-        headers["x-codex-context-budget-percent"] = f"{verdict.percent:.1f}"
-    if verdict.decision.action is not Action.FORWARD:
-        headers[ACTION_HEADER] = str(verdict.decision.action)
-    return headers

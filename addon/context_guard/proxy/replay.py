@@ -8,8 +8,9 @@ from context_guard.exchange import log
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.proxy import flows
+from context_guard.proxy.advisory import ACTION_HEADER
 from context_guard.proxy.catalog import asks_for_catalog, read_catalog
-from context_guard.proxy.http import ACTION_HEADER, begin_exchange, decoded
+from context_guard.proxy.http import begin_exchange, decoded
 from context_guard.proxy.websocket import Conversation
 from context_guard.settings.model import Settings
 
