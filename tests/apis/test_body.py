@@ -43,13 +43,40 @@ def test_as_a_conversation_grows(api, history, layout):
         assert body.changed({}) == data or "indent" in layout
 
 
+@pytest.fixture
+def parsed(monkeypatch):
+    pieces, parse = [], wire.parse
+    monkeypatch.setattr(wire, "parse", lambda data, *a: pieces.append(data) or parse(data, *a))
+    return pieces
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_known_history_is_not_parsed_again(layout, monkeypatch):
-    bodies, parsed, parse = Bodies(), [], wire.parse
+def test_a_known_history_is_not_parsed_again(layout, parsed):
+    bodies = Bodies()
     read("responses", json.dumps({"input": LONG[:-1]}, **layout).encode(), bodies)
-    monkeypatch.setattr(wire, "parse", lambda data, *a: parsed.append(data) or parse(data, *a))
+    parsed.clear()
     _, request = read("responses", json.dumps({"input": LONG}, **layout).encode(), bodies)
-    assert len(request.items) == 200 and sum(map(len, parsed)) < 50_000
+    assert len(request.items) == 200
+    assert b"".join(parsed).count(b'"role"') == 1
+
+
+def test_nor_are_those_of_threads_that_open_alike_and_take_turns(parsed):
+    bodies = Bodies()
+    for steps in range(30, 50):
+        for first in 0, 50, 100:
+            fields = {"input": [user(TEXTS[3]), *LONG[first : first + steps]]}
+            parsed.clear()
+            request = read("responses", fields, bodies)[1]
+            assert steps == 30 or b"".join(parsed).count(b'"role"') == 1
+            assert request == read("responses", fields)[1]
+
+
+@pytest.mark.parametrize("ending", [b",]}", b'{"role":"user","content":"hi"}]}', b"1]}"])
+def test_what_follows_a_known_history_has_to_be_json_too(ending):
+    bodies, data = Bodies(), json.dumps({"input": LONG}).encode()
+    read("responses", data, bodies)
+    with pytest.raises(Unreadable):
+        read("responses", data.removesuffix(b"]}") + ending, bodies)
 
 
 def test_a_thread_that_grew_step_by_step_reads_the_same_after_any_step_is_taken_back():

@@ -30,8 +30,12 @@ from context_guard.estimate.families import Family, family_of
 MOST_ELEMENTS = 100_000
 
 _SMALL_BLOCK, _LARGE_BLOCK = 8 * 1024, 64 * 1024
-_UNSETTLED_BLOCKS = 8
+_UNSETTLED_BLOCKS = 4
 """The last ones stay small, since a client still moves its marks there, or takes back a step."""
+_JOINED_AT_ONCE = 6
+_KEY_BYTES = 512
+_MOST_NAMESAKES = 16
+"""Blocks that begin alike, as the threads of one project do."""
 _REMEMBERED_ITEMS = 50_000
 _MOST_FALSE_STARTS = 4
 _PAUSE_EVERY = 4 * _LARGE_BLOCK
@@ -56,8 +60,8 @@ class _Block(Struct, frozen=True, gc=False):
 
 @dataclass
 class Bodies:
-    _blocks: dict[int, _Block] = field(default_factory=dict)
-    _older: dict[int, _Block] = field(default_factory=dict)
+    _blocks: dict[int, tuple[_Block, ...]] = field(default_factory=dict)
+    _older: dict[int, tuple[_Block, ...]] = field(default_factory=dict)
     _sizers: dict[Family, Sizer] = field(default_factory=dict)
     _items: int = 0
 
@@ -75,7 +79,7 @@ class Bodies:
         return Body(api, sizer, data, fields, items, [len(items)] if items else [])
 
     def _known(self, view: memoryview, at: int) -> Iterator[_Block]:
-        while block := self._block_at(view, at):
+        while block := self._block_opening(view[at:]):
             yield block
             at += block.length
 
@@ -85,21 +89,25 @@ class Bodies:
         """None if the list that starts there is not the history, and only has its name."""
         path, view = api.requests.history, memoryview(data)
         at = start + sum([block.length for block in known])
-        rest = wire.parse(data[:start] + data[at:] if known else data, _splitter(path))
+        # A zero stands in for the known elements.
+        rest = wire.parse(b"0".join([view[:start], view[at:]]) if known else data, _splitter(path))
         for _ in path:
             rest = rest.inner if rest else []
+        if known and not rest:
+            return None
+        rest = rest[bool(known) :]
         if sum([len(block.lengths) for block in known]) + len(rest) > MOST_ELEMENTS:
             raise Unreadable(f"its history has over {MOST_ELEMENTS:,} elements")
         offsets = array(_NUMBERS, [at])
         for raw in rest:
-            separator = _SEPARATOR.match(data, at + len(raw))
+            separator = _SEPARATOR.match(data, at)
             assert separator
-            offsets.append(at := separator.end())
+            offsets.append(at := separator.end() + len(raw))
         try:
             fields = wire.parse_object(data[:start] + data[at:])
         except Unreadable:
             return None
-        if api.requests.holder(fields).get(path[-1]) != [] or (known and not rest):
+        if api.requests.holder(fields).get(path[-1]) != []:
             return None
 
         read_as = api, self._sizer(api, head, fields)
@@ -118,12 +126,11 @@ class Bodies:
             enough = min(max(left // _UNSETTLED_BLOCKS, _SMALL_BLOCK), _LARGE_BLOCK)
             end = bisect_left(offsets, at + enough, first, last)
             piece = view[at : offsets[end]]
-            block = self._block_at(piece, 0)
+            block = self._block_opening(piece)
             if not (block and block.length == len(piece) and block.read_as == read_as):
                 lengths = map(sub, offsets[first + 1 : end + 1], offsets[first:end])
                 block = _block(read_as, piece, lengths, *_items(*read_as, elements[first:end]))
-                if end < last:  # Without a comma at its end, it could match a longer element.
-                    self._remember(_key(piece), block)
+                self._remember(_key(piece), block)
             if left > wire.LARGE_BYTES and at // _PAUSE_EVERY < offsets[end] // _PAUSE_EVERY:
                 # Each hash lets go of the interpreter, too briefly for the event loop to take it,
                 # and often enough that Python never forces a switch.
@@ -136,7 +143,7 @@ class Bodies:
         first, length = 0, 0
         for count, block in enumerate(blocks, 1):
             length += block.length
-            if length < _LARGE_BLOCK:
+            if length < _LARGE_BLOCK and count - first < _JOINED_AT_ONCE:
                 continue
             piece, view = view[:length], view[length:]
             if count - first > 1:
@@ -144,19 +151,22 @@ class Bodies:
                 self._remember(_key(piece), joined)
             first, length = count, 0
 
-    def _block_at(self, view: memoryview, at: int) -> _Block | None:
-        key = _key(view[at:])
-        if (block := self._blocks.get(key)) is None and (block := self._older.get(key)):
-            self._remember(key, block)
-        matches = block and block.hash == xxh3_64_intdigest(view[at : at + block.length])
-        return block if matches else None
+    def _block_opening(self, view: memoryview) -> _Block | None:
+        key = _key(view)
+        for generation in self._blocks, self._older:
+            for block in generation.get(key, ()):
+                if block.hash == xxh3_64_intdigest(view[: block.length]):
+                    if generation is self._older:
+                        self._remember(key, block)
+                    return block
+        return None
 
     def _remember(self, key: int, block: _Block) -> None:
         """In two generations, so that what is in use is never forgotten."""
         self._items += len(block.items) + 1
         if self._items > _REMEMBERED_ITEMS:
             self._older, self._blocks, self._items = self._blocks, {}, 0
-        self._blocks[key] = block
+        self._blocks[key] = (block, *self._blocks.get(key, ()))[:_MOST_NAMESAKES]
 
     def _sizer(self, api: Api, head: Head, fields: Json) -> Sizer:
         family = family_of(api.requests.model(head, fields))
@@ -191,7 +201,7 @@ def _joined(blocks: Sequence[_Block]) -> tuple[Sequence[int], Sequence[int], Ite
 
 
 def _key(view: memoryview) -> int:
-    return xxh3_64_intdigest(view[:_SMALL_BLOCK])
+    return xxh3_64_intdigest(view[:_KEY_BYTES])
 
 
 @cache

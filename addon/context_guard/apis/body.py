@@ -35,7 +35,7 @@ class Body(Struct, frozen=True, dict=True):
     """For each element of the history, how many of the items are its own."""
     start: int = 0
     lengths: Sequence[int] = ()
-    """Of each element with its separator. Empty if the history is not a list."""
+    """Of each element, with the separator before it. Empty if the history is not a list."""
 
     def request(self, head: Head) -> Request:
         common = Request(
@@ -103,9 +103,9 @@ class Body(Struct, frozen=True, dict=True):
         )
         for at, element in edits:
             pieces.append(self.data[copied : offsets[at]])
-            pieces.append(b"" if element is None else wire.dump(element) + b",")
+            pieces.append(b"" if element is None else b"," + wire.dump(element))
             copied = offsets[at + 1]
-        history = b"".join([*pieces, self.data[copied : offsets[-1]]]).rstrip(_BETWEEN)
+        history = b"".join([*pieces, self.data[copied : offsets[-1]]]).lstrip(_BETWEEN)
         return b"".join([self.data[: self.start], history, self.data[offsets[-1] :]])
 
     @cached_property
@@ -117,4 +117,4 @@ class Body(Struct, frozen=True, dict=True):
         return list(accumulate(self.lengths, initial=self.start))
 
     def _bytes_of(self, at: int) -> bytes:
-        return self.data[self._offsets[at] : self._offsets[at + 1]].rstrip(_BETWEEN)
+        return self.data[self._offsets[at] : self._offsets[at + 1]].lstrip(_BETWEEN)
