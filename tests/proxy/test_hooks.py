@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from weakref import ref
 
 import pytest
 from mitmproxy import exceptions
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.test import taddons, tflow, tutils
 
+from context_guard.exchange.exchange import Exchange
 from context_guard.proxy.addon import ContextGuard
 from rig import samples
 from rig.canned import completed
@@ -60,6 +62,16 @@ def test_each_flow_gets_a_mark_and_a_comment(send):
     assert json.loads(json.dumps(paused.metadata["ctxguard"]))["action"] == "pause"
 
 
+def test_a_finished_flow_lets_go_of_its_parsed_request(send, monkeypatch):
+    exchanges, begin = [], Exchange.__init__
+    monkeypatch.setattr(
+        Exchange, "__init__", lambda e, *a: exchanges.append(ref(e)) or begin(e, *a)
+    )
+    flow = send(100)
+    assert flow.metadata["ctxguard"]["outcome"] == "ok"
+    assert [exchange() for exchange in exchanges] == [None]
+
+
 def test_the_users_own_mark_and_comment_stay(send):
     flow = send(100, comment="mine", marked=":star:")
     assert (flow.comment, flow.marked) == ("mine", ":star:")
@@ -78,7 +90,6 @@ def test_our_headers_are_off_the_flow_only_while_it_streams(addon, options):
     response.stream(b"")
     assert set(response.headers.fields) == set(sent), "before any addon's response hook"
     addon.response(flow)
-    response.stream(completed(5))
     assert sorted(response.headers.fields) == sorted(sent)
 
 

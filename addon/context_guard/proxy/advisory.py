@@ -44,6 +44,5 @@ class SentHeaders:
             headers.fields = tuple(field for field in headers.fields if field not in self._aside)
 
     def put_back(self) -> None:
-        """For good: after a hang-up, chunks that were on their way still come."""
         self._response.headers.fields += tuple(self._aside or ())
         self._aside = []

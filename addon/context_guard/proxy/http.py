@@ -38,7 +38,7 @@ class Call:
             if body := exchange.shortened_body:
                 # Compressed again, if the original was.
                 await aside(len(body), lambda: request.set_content(body))
-            request.headers["accept-encoding"] = "identity"
+            flows.set_headers(request, {"accept-encoding": "identity"})
         notes.annotate(flow, exchange)
         return call
 
@@ -79,6 +79,8 @@ class Call:
             except Exception as error:
                 exchange.give_up(error)
         exchange.on_end()
+        if response and self._relay:
+            response.stream = True  # Or a flow that mitmweb keeps would keep the parsed request.
         (notes.annotate if exchange.verdict.refusal else notes.bring_up_to_date)(flow, exchange)
 
     def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
