@@ -1,5 +1,6 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,6 +31,9 @@ CLIENTS: tuple[Client, ...] = (
 )
 PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
 
+_SUMMARY_SYSTEM = re.compile("|".join(c.summary_system for c in CLIENTS if c.summary_system))
+_SUMMARY_MESSAGE = re.compile("|".join(c.summary_message for c in CLIENTS if c.summary_message))
+
 
 def agent_named(command: str) -> Program | None:
     return PROGRAMS.get(Path(command).stem)
@@ -38,10 +42,15 @@ def agent_named(command: str) -> Program | None:
 def identify(head: Head, body: Body) -> tuple[Client, Request]:
     read = body.request(head)
     client, request = next((c, found) for c in CLIENTS if (found := c.claim(head, body, read)))
-    # Answering a compaction with text destroys the conversation, so every client's signs count
-    # on every request: a gateway on the way may have removed the headers.
     kind = request.kind if read.kind is Kind.TURN else read.kind
-    if read.kind is Kind.TURN and any(known.asks_for_summary(body) for known in CLIENTS):
+    if read.kind is Kind.TURN and _asks_for_summary(body):
         kind = Kind.COMPACTION
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
     return client, replace(request, kind=kind, profile=owner.name)
+
+
+def _asks_for_summary(body: Body) -> bool:
+    """Answering a compaction with text destroys the conversation, so every client's wording counts
+    on every request: a gateway on the way may have removed the headers."""
+    in_message = any(map(_SUMMARY_MESSAGE.match, body.last_user_texts))
+    return in_message or _SUMMARY_SYSTEM.match(body.system) is not None

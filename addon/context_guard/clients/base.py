@@ -55,6 +55,10 @@ class Client(ABC):
     """The tokens of the user's messages that it keeps through a compaction by itself."""
     own_texts: ClassVar[tuple[str, ...]] = ()
     """How the texts begin that it sends in the user's name."""
+    summary_system: ClassVar[str] = ""
+    """A pattern for how the system prompt begins when it asks for a summary."""
+    summary_message: ClassVar[str] = ""
+    """The same for a text of the last user message. Either is enough."""
     folder_sign: ClassVar[str] = r"[Ww]orking directory: "
     """A pattern for what comes before the project's folder, in its prompt."""
 
@@ -79,10 +83,6 @@ class Client(ABC):
     def compacts_at(self, window: int) -> float:
         """The size at which it compacts by itself, with its default settings."""
         return window
-
-    def asks_for_summary(self, body: Body) -> bool:
-        """Whether the wording alone marks the request as this client's compaction."""
-        return False
 
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         return False

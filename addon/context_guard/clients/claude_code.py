@@ -64,6 +64,7 @@ class ClaudeCode(Client):
     }
     need_a_status = frozenset({Action.COMPACT, Action.REWORD})
     own_texts = _OWN_TEXTS
+    summary_message = rf"\s*{_SUMMARY_OPENING}(?s:.*?){_SUMMARY_ORDER}"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-claude-code-session-id")
@@ -85,12 +86,6 @@ class ClaudeCode(Client):
 
     def compacts_at(self, window: int) -> float:
         return min(window - 33_000, 370_000)
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return any(
-            text.lstrip().startswith(_SUMMARY_OPENING) and _SUMMARY_ORDER in text
-            for text in body.last_user_texts
-        )
 
     def summary_in(self, reply: str) -> str:
         return _NOT_SUMMARY.sub("", reply)

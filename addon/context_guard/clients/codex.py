@@ -70,6 +70,7 @@ class Codex(Client):
     words = Words(own_limit="model_context_window and model_auto_compact_token_limit")
     backend_path = "/backend-api/codex/"
     keeps_typed = 20_000
+    summary_message = _SUMMARY_PROMPT
     folder_sign = "<cwd>"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
@@ -97,9 +98,6 @@ class Codex(Client):
 
     def compacts_at(self, window: int) -> float:
         return 0.9 * window
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)
 
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         # An editor would be left with an item that starts and never ends.

@@ -39,6 +39,7 @@ class CopilotCli(CuedByError):
     )
     words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
     own_texts = "<system_", "<summary>", "Some of the conversation history", _SUMMARY_PROMPT
+    summary_message = _SUMMARY_PROMPT
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         # Its headers, such as `x-initiator`, are those of every program that talks to Copilot.
@@ -50,9 +51,6 @@ class CopilotCli(CuedByError):
 
     def compacts_at(self, window: int) -> float:
         return 0.8 * window
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return any(text.startswith(_SUMMARY_PROMPT) for text in body.last_user_texts)
 
     def typed(self, text: str) -> str:
         return super().typed(_CLOCK.sub("", text))

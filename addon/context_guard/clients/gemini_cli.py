@@ -27,6 +27,7 @@ class GeminiCli(Client):
     words = Words(compact="/compress", own_limit="model.compressionThreshold")
     folder_sign = r"Workspace Directories:\*\*\s+- "
     own_texts = "<session_context>", "Generate a new <state_snapshot>", "System: Please continue"
+    summary_system = rf"\s*{_SUMMARY_PROMPT}"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         if not head.headers.get("user-agent", "").startswith("GeminiCLI"):
@@ -35,6 +36,3 @@ class GeminiCli(Client):
 
     def compacts_at(self, window: int) -> float:
         return 0.5 * window
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return body.system.lstrip().startswith(_SUMMARY_PROMPT)

@@ -15,7 +15,6 @@ from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
 _HABITS = Habits(recovers_alone=True)
-_SUMMARY_PROMPT = "You are a context summarization agent."
 _FLATTENED = "Here is the conversation so far:"
 _OWN_TEXTS = (
     "<system-reminder>",
@@ -68,6 +67,7 @@ class OpenCode(Client):
     }
     words = Words(clear="/new", own_limit="the model's `limit` in opencode.json")
     own_texts = _OWN_TEXTS
+    summary_system = r"You are a context summarization agent\."
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         session = head.headers.get("x-opencode-session-id")
@@ -82,9 +82,6 @@ class OpenCode(Client):
 
     def compacts_at(self, window: int) -> float:
         return window - 32_000
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return body.system.startswith(_SUMMARY_PROMPT)
 
     def history_in(self, text: str) -> str:
         return text.rpartition("</conversation>")[0]

@@ -33,6 +33,7 @@ class Pi(Client):
     }
     words = Words(clear="/new", own_limit="contextWindow in models.json")
     own_texts = "The conversation history before this point was compacted", "<conversation>"
+    summary_system = _SUMMARY_PROMPT
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         if not body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT)):
@@ -44,9 +45,6 @@ class Pi(Client):
 
     def compacts_at(self, window: int) -> float:
         return window - 16_384
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return body.system.startswith(_SUMMARY_PROMPT)
 
     def history_in(self, text: str) -> str:
         return text.rpartition("</conversation>")[0]

@@ -32,6 +32,7 @@ class QwenCode(CuedByError):
     words = Words(compact="/compress", own_limit="contextWindowSize")
     folder_sign = "working in the directory: "
     own_texts = "<system-reminder>", "<state_snapshot>", _SUMMARY_PROMPT
+    summary_system = summary_message = _SUMMARY_PROMPT
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         # On Messages it has Claude Code's user agent, and only its prompts tell.
@@ -45,8 +46,3 @@ class QwenCode(CuedByError):
 
     def compacts_at(self, window: int) -> float:
         return min(0.85 * window, window - 33_000)
-
-    def asks_for_summary(self, body: Body) -> bool:
-        return any(
-            text.startswith(_SUMMARY_PROMPT) for text in (body.system, *body.last_user_texts)
-        )
