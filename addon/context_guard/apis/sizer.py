@@ -8,7 +8,7 @@ from msgspec.json import Encoder
 from xxhash import xxh3_64_intdigest
 
 from context_guard.apis.wire import Json, label
-from context_guard.core.items import Item, Part
+from context_guard.core.items import Item, Items, Part, totals
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import ATTACHMENT_TOKENS, encrypted_tokens, image_tokens
 from context_guard.estimate.text import text_tokens
@@ -103,6 +103,7 @@ class Sizer:
                 known += self.content(Part.INSTRUCTIONS, {"text": instructions}, "text", 0)
             if tools and self.family.tool_prompt:
                 known.append(Item(0, Part.DEFINITION, self.family.tool_prompt, 0))
+            known = Items(known, totals(known))
             remember(self._preambles, key, known, _REMEMBERED_PREAMBLES)
         return known
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from context_guard.core import evidence
 from context_guard.core.case import Case, Sender
 from context_guard.core.contents import Contents
-from context_guard.core.items import Makeup, Part, changed, typed_message
+from context_guard.core.items import Makeup, Part, changed, totals, typed_message
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Reply, Request, Unit
@@ -154,7 +154,7 @@ class Guard:
         chain_unknown = request.parent is not None and parent is None
         # A chain begun out of sight most likely continues the thread's last turn.
         chained = parent.makeup if parent else thread.meter.history if chain_unknown else Makeup()
-        preamble = sum(item.tokens for item in request.preamble)
+        preamble = sum(totals(request.preamble))
         history = chained.plus(Makeup.of(request.items))
         whole = history.total + preamble
         has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
@@ -166,7 +166,7 @@ class Guard:
         rules = self.rules_for(request.model)
         changes = {} if rules.mode is Mode.WARN or request.signed else thread.changes
         sent = changed(request.items, changes)
-        history = chained.plus(Makeup.of(sent))
+        history = chained.plus(Makeup.of(sent)) if changes else history
         earlier = parent.contents if parent else thread.contents if chain_unknown else Contents()
         earlier = replace(earlier, largest=thread.contents.largest)
         contents = earlier.plus(chain(request.preamble, sent))

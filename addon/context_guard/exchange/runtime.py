@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import TypeVar
 
 from context_guard.apis import wire
@@ -65,7 +66,7 @@ class Runtime:
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
-        self.guard.rules_for = settings.rules_for
+        self.guard.rules_for = lru_cache(settings.rules_for)
         self.guard.windows.overrides = settings.windows
 
     async def read(self, api: Api, head: Head, data: bytes) -> Body:
