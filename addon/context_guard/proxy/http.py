@@ -38,7 +38,7 @@ class Call:
             if body := exchange.shortened_body:
                 # Compressed again, if the original was.
                 await aside(len(body), lambda: request.set_content(body))
-            flows.set_headers(request, {"accept-encoding": "identity"})
+            request.headers["accept-encoding"] = "identity"
         notes.annotate(flow, exchange)
         return call
 
