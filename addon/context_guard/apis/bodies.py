@@ -37,6 +37,8 @@ _KEY_BYTES = 512
 _MOST_NAMESAKES = 16
 """Blocks that begin alike, as the threads of one project do."""
 _REMEMBERED_ITEMS = 50_000
+_ITEMS_PER_BLOCK = 4
+"""The memory that a block takes by itself, in items."""
 _MOST_FALSE_STARTS = 4
 _PAUSE_EVERY = 4 * _LARGE_BLOCK
 _NUMBERS: Final = "l"
@@ -130,7 +132,8 @@ class Bodies:
             if not (block and block.length == len(piece) and block.read_as == read_as):
                 lengths = map(sub, offsets[first + 1 : end + 1], offsets[first:end])
                 block = _block(read_as, piece, lengths, *_items(*read_as, elements[first:end]))
-                self._remember(_key(piece), block)
+                if len(piece) >= _KEY_BYTES:  # A shorter one would never be found.
+                    self._remember(_key(piece), block)
             if left > wire.LARGE_BYTES and at // _PAUSE_EVERY < offsets[end] // _PAUSE_EVERY:
                 # Each hash lets go of the interpreter, too briefly for the event loop to take it,
                 # and often enough that Python never forces a switch.
@@ -163,7 +166,7 @@ class Bodies:
 
     def _remember(self, key: int, block: _Block) -> None:
         """In two generations, so that what is in use is never forgotten."""
-        self._items += len(block.items) + 1
+        self._items += len(block.items) + _ITEMS_PER_BLOCK
         if self._items > _REMEMBERED_ITEMS:
             self._older, self._blocks, self._items = self._blocks, {}, 0
         self._blocks[key] = (block, *self._blocks.get(key, ()))[:_MOST_NAMESAKES]
