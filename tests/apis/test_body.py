@@ -130,9 +130,31 @@ def test_a_request_cut_short_is_unreadable_although_its_blocks_are_known():
         read("responses", data[:-5000], bodies)
 
 
-def test_the_limit_on_elements():
+@pytest.mark.parametrize("element", [{}, user("")])
+def test_the_limit_on_elements(element):
     with pytest.raises(Unreadable, match="over 100,000 elements"):
-        read("responses", {"input": [{}] * (MOST_ELEMENTS + 1)})
+        read("responses", {"model": "m", "input": [element] * (MOST_ELEMENTS + 1)})
+
+
+@pytest.mark.parametrize("layout", [LAYOUTS[0], {"separators": (",", ":")}, {"indent": 2}])
+@pytest.mark.parametrize("api", ["responses", "messages", "chat"])
+def test_guessing_where_elements_end_gives_the_same_as_splitting_them(api, layout, parsed):
+    history = [*ELEMENTS, user("😀 \ud83d")] * 6 + LONG
+    fields = {"model": "m", HISTORY[api]: history}
+    model_last = json.dumps(dict(reversed(fields.items())), **layout).encode()
+    data = json.dumps(fields, **layout).encode()
+    guessed = read(api, data)[0]
+    assert max(map(len, parsed)) < len(data) / 3
+    split = read(api, model_last)[0]
+    assert model_last in parsed
+
+    assert (guessed.items, guessed.counts) == (split.items, split.counts)
+    changes = {item.key: 100 for item in guessed.items[::7] if item.tokens > 500}
+    assert json.loads(guessed.changed(changes)) == json.loads(split.changed(changes)) != fields
+    assert guessed.changed({}) == data
+    for at, element in reversed([*enumerate(history)]):
+        assert guessed.element(at) == split.element(at)
+        assert guessed.element(at).keys() == element.keys()
 
 
 def test_half_a_surrogate_pair_spoils_no_emoji_beside_it():

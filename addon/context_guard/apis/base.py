@@ -55,6 +55,8 @@ class Streaming(Enum):
 class Requests(ABC):
     history: tuple[str, ...]
     """The path to the field that holds the conversation."""
+    first_keys = "role"
+    """A pattern for the keys that its elements tend to begin with, and their parts do not."""
 
     @abstractmethod
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...

@@ -1,76 +1,47 @@
 """Reading bodies without parsing what has been read before.
 
-A long request mostly repeats the one before. So a history is taken in blocks of whole elements, and
-a block that a hash of all its bytes shows to be known is not parsed again.
+A long request mostly repeats the one before, so only what follows its known blocks is parsed.
 """
 
 import re
 import time
-from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from operator import sub
-from typing import Any, Final
+from typing import Any
 
-from msgspec import Raw, Struct, defstruct
+from msgspec import Raw, defstruct
 from msgspec.json import Decoder
-from xxhash import xxh3_64_intdigest
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
+from context_guard.apis.blocks import LARGE_BLOCK, SMALL_BLOCK, Block, Blocks, ReadAs, joined
 from context_guard.apis.body import Body
+from context_guard.apis.elements import ends, guess_run
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import Item, Items, totals
 from context_guard.estimate.families import Family, family_of
 
 MOST_ELEMENTS = 100_000
 
-_SMALL_BLOCK, _LARGE_BLOCK = 8 * 1024, 64 * 1024
 _UNSETTLED_BLOCKS = 4
 """The last ones stay small, since a client still moves its marks there, or takes back a step."""
-_JOINED_AT_ONCE = 6
-_KEY_BYTES = 512
-_MOST_NAMESAKES = 16
-"""Blocks that begin alike, as the threads of one project do."""
-_REMEMBERED_ITEMS = 50_000
-_ITEMS_PER_BLOCK = 4
-"""The memory that a block takes by itself, in items."""
+_GUESSED_SIZES = range(LARGE_BLOCK, _UNSETTLED_BLOCKS * LARGE_BLOCK)
 _MOST_FALSE_STARTS = 4
-_PAUSE_EVERY = 4 * _LARGE_BLOCK
-_NUMBERS: Final = "l"
-_NO_SUMS = totals(())
-_SEPARATOR = re.compile(rb"\s*,?\s*")
-
-_ReadAs = tuple[Api, Sizer]
+_PAUSE_EVERY = 4 * LARGE_BLOCK
 
 
-class _Block(Struct, frozen=True, gc=False):
-    """Flat, since a container for each element would keep the garbage collector busy."""
-
-    length: int
-    hash: int
-    read_as: _ReadAs
-    lengths: Sequence[int]
-    counts: Sequence[int]
-    items: Sequence[Item]
-    sums: Sequence[int]
-
-
-@dataclass
 class Bodies:
-    _blocks: dict[int, tuple[_Block, ...]] = field(default_factory=dict)
-    _older: dict[int, tuple[_Block, ...]] = field(default_factory=dict)
-    _sizers: dict[Family, Sizer] = field(default_factory=dict)
-    _items: int = 0
+    def __init__(self) -> None:
+        self._blocks = Blocks()
+        self._sizers: dict[Family, Sizer] = {}
 
     def read(self, api: Api, head: Head, data: bytes) -> Body:
         key = api.requests.history[-1]
         for opening in islice(_opening(key).finditer(data), _MOST_FALSE_STARTS):
-            known = [*self._known(memoryview(data), opening.end())]
+            known = [*self._leading(opening.end(), api, head, data)]
             if body := self._read_from(opening.end(), known, api, head, data):
                 return body
         fields = wire.parse_object(data)
@@ -80,13 +51,37 @@ class Bodies:
         items = api.requests.items({"role": "user", "content": text}, sizer) if text else []
         return Body(api, sizer, data, fields, items, [len(items)] if items else [])
 
-    def _known(self, view: memoryview, at: int) -> Iterator[_Block]:
-        while block := self._block_opening(view[at:]):
+    def _leading(self, start: int, api: Api, head: Head, data: bytes) -> Iterator[Block]:
+        """The blocks that are known, or can be found without splitting the whole history."""
+        view, at, elements, sizer = memoryview(data), start, 0, None
+        while elements <= MOST_ELEMENTS:
+            block = self._blocks.opening(view[at:])
+            if block is None and len(data) - at > _GUESSED_SIZES.stop:
+                sizer = sizer or self._sizer_ahead(start, api, head, data)
+                block = self._guessed((api, sizer), data, at) if sizer else None
+            if block is None:
+                return
             yield block
-            at += block.length
+            at, elements = at + block.length, elements + len(block.counts)
+
+    def _sizer_ahead(self, start: int, api: Api, head: Head, data: bytes) -> Sizer | None:
+        """None unless the list at `start` is the history, and the model is named before it."""
+        wire.check_limits(data)
+        try:
+            fields = wire.parse_object(data[:start] + b"]" + b"}" * len(api.requests.history))
+        except Unreadable:
+            return None
+        return self._sizer(api, head, fields) if api.requests.model(head, fields) else None
+
+    def _guessed(self, read_as: ReadAs, data: bytes, at: int) -> Block | None:
+        if run := guess_run(data, at, _GUESSED_SIZES, read_as[0].requests.first_keys):
+            end, elements = run
+            lengths = [*repeat(0, len(elements) - 1), end - at]
+            return self._new(read_as, memoryview(data), at, lengths, elements)
+        return None
 
     def _read_from(
-        self, start: int, known: list[_Block], api: Api, head: Head, data: bytes
+        self, start: int, known: list[Block], api: Api, head: Head, data: bytes
     ) -> Body | None:
         """None if the list that starts there is not the history, and only has its name."""
         path, view = api.requests.history, memoryview(data)
@@ -100,13 +95,9 @@ class Bodies:
         rest = rest[bool(known) :]
         if sum([len(block.lengths) for block in known]) + len(rest) > MOST_ELEMENTS:
             raise Unreadable(f"its history has over {MOST_ELEMENTS:,} elements")
-        offsets = array(_NUMBERS, [at])
-        for raw in rest:
-            separator = _SEPARATOR.match(data, at)
-            assert separator
-            offsets.append(at := separator.end() + len(raw))
+        offsets = [at, *ends(data, at, rest)]
         try:
-            fields = wire.parse_object(data[:start] + data[at:])
+            fields = wire.parse_object(data[:start] + data[offsets[-1] :])
         except Unreadable:
             return None
         if api.requests.holder(fields).get(path[-1]) != []:
@@ -115,96 +106,39 @@ class Bodies:
         read_as = api, self._sizer(api, head, fields)
         if {block.read_as for block in known} - {read_as}:  # They were sized for another model.
             return self._read_from(start, [], api, head, data)
-        self._join(view[start:], known[:-_UNSETTLED_BLOCKS])
-        lengths, counts, items = _joined([*known, *self._split(read_as, view, rest, offsets)])
+        self._blocks.join(view[start:], known[:-_UNSETTLED_BLOCKS])
+        lengths, counts, items = joined([*known, *self._split(read_as, view, rest, offsets)])
         return Body(*read_as, data, fields, items, counts, start, lengths)
 
     def _split(
-        self, read_as: _ReadAs, view: memoryview, elements: list[Raw], offsets: Sequence[int]
-    ) -> Iterator[_Block]:
+        self, read_as: ReadAs, view: memoryview, elements: list[Raw], offsets: Sequence[int]
+    ) -> Iterator[Block]:
         first, last = 0, len(elements)
         while first < last:
             at, left = offsets[first], offsets[last] - offsets[first]
-            enough = min(max(left // _UNSETTLED_BLOCKS, _SMALL_BLOCK), _LARGE_BLOCK)
+            enough = min(max(left // _UNSETTLED_BLOCKS, SMALL_BLOCK), LARGE_BLOCK)
             end = bisect_left(offsets, at + enough, first, last)
             piece = view[at : offsets[end]]
-            block = self._block_opening(piece)
+            block = self._blocks.opening(piece)
             if not (block and block.length == len(piece) and block.read_as == read_as):
-                lengths = map(sub, offsets[first + 1 : end + 1], offsets[first:end])
-                block = _block(read_as, piece, lengths, *_items(*read_as, elements[first:end]))
-                if len(piece) >= _KEY_BYTES:  # A shorter one would never be found.
-                    self._remember(_key(piece), block)
-            if left > wire.LARGE_BYTES and at // _PAUSE_EVERY < offsets[end] // _PAUSE_EVERY:
-                # Each hash lets go of the interpreter, too briefly for the event loop to take it,
-                # and often enough that Python never forces a switch.
-                time.sleep(0)
+                lengths = [*map(sub, offsets[first + 1 : end + 1], offsets[first:end])]
+                block = self._new(read_as, view, at, lengths, wire.parse_each(elements[first:end]))
             yield block
             first = end
 
-    def _join(self, view: memoryview, blocks: list[_Block]) -> None:
-        """A thread that grows a step at a time would otherwise be all small blocks."""
-        first, length = 0, 0
-        for count, block in enumerate(blocks, 1):
-            length += block.length
-            if length < _LARGE_BLOCK and count - first < _JOINED_AT_ONCE:
-                continue
-            piece, view = view[:length], view[length:]
-            if count - first > 1:
-                joined = _block(block.read_as, piece, *_joined(blocks[first:count]))
-                self._remember(_key(piece), joined)
-            first, length = count, 0
-
-    def _block_opening(self, view: memoryview) -> _Block | None:
-        key = _key(view)
-        for generation in self._blocks, self._older:
-            for block in generation.get(key, ()):
-                if block.hash == xxh3_64_intdigest(view[: block.length]):
-                    if generation is self._older:
-                        self._remember(key, block)
-                    return block
-        return None
-
-    def _remember(self, key: int, block: _Block) -> None:
-        """In two generations, so that what is in use is never forgotten."""
-        self._items += len(block.items) + _ITEMS_PER_BLOCK
-        if self._items > _REMEMBERED_ITEMS:
-            self._older, self._blocks, self._items = self._blocks, {}, 0
-        self._blocks[key] = (block, *self._blocks.get(key, ()))[:_MOST_NAMESAKES]
+    def _new(
+        self, read_as: ReadAs, view: memoryview, at: int, lengths: list[int], parsed: Iterable[Json]
+    ) -> Block:
+        block = self._blocks.add(read_as, view[at:], lengths, parsed)
+        if len(view) - at > wire.LARGE_BYTES and at % _PAUSE_EVERY + block.length >= _PAUSE_EVERY:
+            # Each hash lets go of the interpreter, too briefly for the event loop to take it,
+            # and often enough that Python never forces a switch.
+            time.sleep(0)
+        return block
 
     def _sizer(self, api: Api, head: Head, fields: Json) -> Sizer:
         family = family_of(api.requests.model(head, fields))
         return self._sizers.get(family) or self._sizers.setdefault(family, Sizer(family))
-
-
-def _items(api: Api, sizer: Sizer, elements: list[Raw]) -> tuple[Iterable[int], list[Item]]:
-    """How many each element has, and all of them."""
-    each = [*map(api.requests.items, wire.parse_each(elements), repeat(sizer))]
-    return map(len, each), [*chain.from_iterable(each)]
-
-
-def _block(
-    read_as: _ReadAs,
-    piece: memoryview,
-    lengths: Iterable[int],
-    counts: Iterable[int],
-    items: Sequence[Item],
-) -> _Block:
-    contents = array(_NUMBERS, lengths), array(_NUMBERS, counts), tuple(items), tuple(totals(items))
-    return _Block(len(piece), xxh3_64_intdigest(piece), read_as, *contents)
-
-
-def _joined(blocks: Sequence[_Block]) -> tuple[Sequence[int], Sequence[int], Items]:
-    lengths, counts = array(_NUMBERS), array(_NUMBERS)
-    items = Items((), [*map(sum, zip(_NO_SUMS, *[block.sums for block in blocks], strict=True))])
-    for block in blocks:
-        lengths.extend(block.lengths)
-        counts.extend(block.counts)
-        items += block.items
-    return lengths, counts, items
-
-
-def _key(view: memoryview) -> int:
-    return xxh3_64_intdigest(view[:_KEY_BYTES])
 
 
 @cache

@@ -1,7 +1,7 @@
 """A request's body, with its history as items, and with the place of each element in its bytes."""
 
 import json
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
+from context_guard.apis.elements import BETWEEN, ends_within
 from context_guard.apis.replies import quotes
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json
@@ -19,8 +20,6 @@ from context_guard.core.model import Request
 OPENING_MESSAGES = 4
 """Those among which a client puts its summary."""
 
-
-_BETWEEN = b", \t\r\n"
 _LONGEST_SUMMARY = 60_000
 
 
@@ -35,7 +34,8 @@ class Body(Struct, frozen=True, dict=True):
     """For each element of the history, how many of the items are its own."""
     start: int = 0
     lengths: Sequence[int] = ()
-    """Of each element, with the separator before it. Empty if the history is not a list."""
+    """Of each element, with the separator before it. Empty if the history is not a list.
+    In a run that was parsed as one, the last has the length of all, and the others 0."""
 
     def request(self, head: Head) -> Request:
         common = Request(
@@ -94,7 +94,7 @@ class Body(Struct, frozen=True, dict=True):
 
     def changed(self, changes: Changes) -> bytes:
         """The body with the changes made. Every other element keeps its bytes."""
-        offsets, copied, pieces = self._offsets, self.start, list[bytes]()
+        copied, last, pieces = self.start, self._offsets[-1], list[bytes]()
         bounds = islice(pairwise(self._firsts), len(self.lengths))
         elements = (self.items[first:end] for first, end in bounds)
         # The standard parser is slower, and keeps half a surrogate pair as it is.
@@ -102,11 +102,12 @@ class Body(Struct, frozen=True, dict=True):
             elements, changes, lambda at: json.loads(self._bytes_of(at))
         )
         for at, element in edits:
-            pieces.append(self.data[copied : offsets[at]])
+            start, end = self._span(at)
+            pieces.append(self.data[copied:start])
             pieces.append(b"" if element is None else b"," + wire.dump(element))
-            copied = offsets[at + 1]
-        history = b"".join([*pieces, self.data[copied : offsets[-1]]]).lstrip(_BETWEEN)
-        return b"".join([self.data[: self.start], history, self.data[offsets[-1] :]])
+            copied = end
+        history = b"".join([*pieces, self.data[copied:last]]).lstrip(BETWEEN)
+        return b"".join([self.data[: self.start], history, self.data[last:]])
 
     @cached_property
     def _firsts(self) -> list[int]:
@@ -116,5 +117,12 @@ class Body(Struct, frozen=True, dict=True):
     def _offsets(self) -> list[int]:
         return list(accumulate(self.lengths, initial=self.start))
 
+    def _span(self, at: int) -> tuple[int, int]:
+        offsets, start = self._offsets, self._offsets[at]
+        first, last = bisect_left(offsets, start), bisect_right(offsets, start)
+        if last - first > 1:
+            offsets[first + 1 : last + 1] = ends_within(self.data, start, offsets[last])
+        return offsets[at], offsets[at + 1]
+
     def _bytes_of(self, at: int) -> bytes:
-        return self.data[self._offsets[at] : self._offsets[at + 1]].lstrip(_BETWEEN)
+        return self.data[slice(*self._span(at))].lstrip(BETWEEN)

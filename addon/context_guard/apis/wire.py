@@ -29,12 +29,16 @@ class Unreadable(ValueError):
     """Traffic that has to pass unread. The message is ours, never text from the traffic."""
 
 
-def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
+def check_limits(data: bytes) -> None:
     if len(data) > MOST_BYTES:
         raise Unreadable("it is over 64 MiB")
     # Parsed, an empty list takes twenty times the room that it does on the wire.
     if len(data) > 2 * _MOST_CONTAINERS and _containers(data) > _MOST_CONTAINERS:
         raise Unreadable("it holds over a million arrays and objects")
+
+
+def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
+    check_limits(data)
     try:
         try:
             return decoder.decode(data)

@@ -24,6 +24,7 @@ _TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0)
 
 class ResponsesRequests(base.Requests):
     history = ("input",)
+    first_keys = "type|role|id"
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
