@@ -56,7 +56,7 @@ def test_a_known_history_is_not_parsed_again(layout, parsed):
     read("responses", json.dumps({"input": LONG[:-1]}, **layout).encode(), bodies)
     parsed.clear()
     _, request = read("responses", json.dumps({"input": LONG}, **layout).encode(), bodies)
-    assert len(request.items) == 200
+    assert len(request.items) == 200 and sum(map(len, parsed)) < 50_000
     assert b"".join(parsed).count(b'"role"') == 1
 
 

@@ -90,6 +90,7 @@ def test_our_headers_are_off_the_flow_only_while_it_streams(addon, options):
     response.stream(b"")
     assert set(response.headers.fields) == set(sent), "before any addon's response hook"
     addon.response(flow)
+    assert response.stream is True, "so that a late chunk cannot take them off again"
     assert sorted(response.headers.fields) == sorted(sent)
 
 

@@ -1,5 +1,6 @@
 """The pi coding agent. It has no safe cue: after an overflow error, `pi -p` compacts only once."""
 
+import re
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -33,7 +34,7 @@ class Pi(Client):
     }
     words = Words(clear="/new", own_limit="contextWindow in models.json")
     own_texts = "The conversation history before this point was compacted", "<conversation>"
-    summary_system = _SUMMARY_PROMPT
+    summary_system = re.escape(_SUMMARY_PROMPT)
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
         if not body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT)):
