@@ -51,6 +51,17 @@ real_clients() {
         (cd "$folder" && npm ci --no-audit --no-fund >&2)
         cp "$folder/package-lock.json" "$folder/node_modules/.installed"
     fi
+    python_client frameworks
+}
+
+# Installs constraints/$1.txt in an environment of its own, since it would clash with mitmproxy's.
+python_client() {
+    local venv=$root/.cache/$1 pins=$root/constraints/$1.txt
+    if ! cmp -s "$pins" "$venv/installed"; then
+        "$(python_named 3.12)" -m venv "$venv"
+        "$venv/bin/pip" install --quiet --no-deps --requirement "$pins" >&2
+        cp "$pins" "$venv/installed"
+    fi
 }
 
 # Installs the real llama-server and Ollama for the rig, from conda-forge.

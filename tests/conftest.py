@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rig import ROOT
+from rig import ROOT, frameworks
 from rig.agents import NPM_BIN
 from rig.backend import Backend
 from rig.canned import Canned
@@ -22,7 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OF_THE_SYSTEM = "chromium", "curl", "git", "haproxy", "tmux", "zsh"
+_OF_THE_SYSTEM = "chromium", "curl", "git", "haproxy", "nginx", "tmux", "zsh"
 _NEEDS_MORE = {"need", "shared"}
 _STARTS_PROCESSES = {"start", "ctxguard", "command"}
 
@@ -73,6 +73,8 @@ def need():
     """Finds a program. Without it a test skips on a user's machine, and fails in CI."""
 
     def find(name):
+        if name in frameworks.NAMES and frameworks.PYTHON.exists():
+            return frameworks.PYTHON
         folders = (
             (NPM_BIN, LLAMA_BIN, OLLAMA_BIN)
             if name not in _OF_THE_SYSTEM

@@ -85,6 +85,7 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
     for thread, (host, id, at, state) in zip(threads, old_threads, strict=True):
         old = json.loads(state)
         meter = json.loads(json.dumps(astuple(thread.meter)))
+        meter[2] = meter[2] and meter[2][:2]
         assert (thread.host, thread.id, thread.seen_at, thread.model) == (
             host,
             id,
@@ -96,8 +97,11 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
             old["policy"]["mark"],
         )
     paused, refused = threads
-    assert (paused.progress.phase.name, paused.limits) == ("ANSWERED", {})
-    assert refused.limits["tokens"].size == json.loads(old_threads[1][3])["meter"]["rejected"] - 1
+    assert (paused.progress.phase.name, paused.lessons_of("a").limits) == ("ANSWERED", {})
+    assert (
+        refused.lessons_of("a").limits["tokens"].size
+        == json.loads(old_threads[1][3])["meter"]["rejected"] - 1
+    )
 
 
 def test_a_file_in_format_2_opens_whole(path):
@@ -110,7 +114,7 @@ def test_a_file_in_format_2_opens_whole(path):
         )
         assert database.salt(b"").hex().startswith("d57c28de")
     assert (refused.reason, refused.hard_tokens) == ("the backend refused the turn", None)
-    assert (thread.limits["tokens"].size, thread.place.folder) == (11_859, "")
+    assert (thread.lessons_of("a").limits["tokens"].size, thread.place.folder) == (11_859, "")
     assert sorted(fact.tokens for fact in windows.values()) == [48, 11_860]
 
 
@@ -137,8 +141,8 @@ def test_a_thread_comes_back_as_it_was_stored(path):
         database.write((), [thread], {})
         assert (
             database.threads(0) == [replace(thread, plateau=None)]
-            and thread.changes
-            and thread.limits
+            and thread.lessons[""].changes
+            and thread.lessons[""].limits
         )
 
 

@@ -9,17 +9,19 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from rig.scenarios import SCENARIOS
-from rig.survival import attempt
+from rig.survival import Facts, attempt
 
 
 class Run(NamedTuple):
     outcome: str
     compactions: int
     input_tokens: int
+    facts: Facts
     shortfall: str | None
 
     def cells(self) -> str:
-        return f"{self.outcome} | {self.compactions} | {self.input_tokens / 1000:,.0f}k"
+        tokens = f"{self.input_tokens / 1000:,.0f}k"
+        return f"{self.outcome} | {self.facts.reached} | {self.compactions} | {tokens}"
 
 
 def run(key: str, guarded: bool) -> Run:
@@ -27,10 +29,13 @@ def run(key: str, guarded: bool) -> Run:
         result = attempt(SCENARIOS[key], Path(folder), guarded=guarded)
     shortfall = result.shortfall(SCENARIOS[key]) if guarded else None
     backend = result.backend
-    return Run(result.outcome, len(backend.compactions), backend.input_tokens, shortfall)
+    costs = len(backend.compactions), backend.input_tokens
+    return Run(result.outcome, *costs, result.facts, shortfall)
 
 
 def verdict(alone: Run, guarded: Run) -> str:
+    if alone.outcome == guarded.outcome == "finished" and guarded.facts.fewer_than(alone.facts):
+        return "**worse**"
     if (alone.outcome == "finished") == (guarded.outcome == "finished"):
         return "same"
     return "saved" if guarded.outcome == "finished" else "**worse**"
@@ -43,10 +48,9 @@ def main() -> int:
     keys = [key for key in SCENARIOS if any(word in key for word in words)]
 
     print("The clients are real, and the backend is a stand-in.\n")
-    print(
-        "| Client | Task | Alone | Compactions | Input | Guarded | Compactions | Input | Verdict |"
-    )
-    print("| --- " * 9 + "|")
+    costs = "Facts | Compactions | Input"
+    print(f"| Client | Task | Alone | {costs} | Guarded | {costs} | Verdict |")
+    print("| --- " * 11 + "|")
     verdicts, finished, shortfalls = Counter[str](), Counter[bool](), {}
     with ProcessPoolExecutor(2) as pool:
         pairs = {key: [pool.submit(run, key, guarded) for guarded in (False, True)] for key in keys}

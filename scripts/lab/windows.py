@@ -43,7 +43,7 @@ MAKERS = {
     "cohere": ("command",),
 }
 WIDE = 1.25
-"""Without the maker's word, a name gets a figure only if two sources or more agree this well."""
+"""Without the maker's word, a name gets a figure only if most sources agree this well."""
 
 Limits = dict[str, dict[str, int]]
 
@@ -62,6 +62,13 @@ def host_of(name: str, provider: dict[str, Any]) -> str | None:
     address = provider.get("api") or ""
     host = urlsplit(address).netloc or HOSTS.get(name, "")
     return None if "$" in address or ":" in host else host
+
+
+def consensus(figures: list[int]) -> int | None:
+    """The figure that most give. A lone provider may give a total where the rest give the input."""
+    middle = median_low(figures)
+    close = [figure for figure in figures if max(figure, middle) <= WIDE * min(figure, middle)]
+    return middle if len(close) > len(figures) / 2 and len(close) > 1 else None
 
 
 def build(providers: dict[str, Any]) -> dict[str, Any]:
@@ -83,9 +90,11 @@ def build(providers: dict[str, Any]) -> dict[str, Any]:
             if host:
                 hosts[host][name] = min(tokens, hosts[host].get(name, tokens))
     agreed = {
-        name: median_low(figures)
+        name: tokens
         for name, figures in opinions.items()
-        if len(figures) > 1 and max(figures) <= WIDE * min(figures) and any(map(str.isdigit, name))
+        if any(map(str.isdigit, name))
+        and not makers.keys() & names(name)  # Another spelling must not hide the maker's figure.
+        and (tokens := consensus(figures))
     }
     models = agreed | {name: figure(limit) for name, limit in makers.items()}
     return {"credit": CREDIT, "models": models, "input_limits": sorted(inputs), "hosts": hosts}

@@ -3,7 +3,9 @@
 import pytest
 
 from rig.agents import ClaudeCode, OpenCode
-from rig.models import FINISHED, PROMPT, Task, delegator
+from rig.formats import Step
+from rig.models import FINISHED, PROMPT, Task, delegator, talker
+from rig.proxy import wait_for
 from rig.terminal import Terminal
 
 APIS = ["responses", "messages", "chat"]
@@ -102,3 +104,65 @@ def test_the_task_outlives_three_summaries_that_leave_it_out(connect, guard, bac
     assert PROMPT in backend.calls[-1].text
     proxy.stop()
     assert b"PELICAN" not in (proxy.confdir / "ctxguard.db").read_bytes() + proxy.log.encode()
+
+
+def past_the_threshold(call):
+    """Its first reply fills 70% of a 200k window."""
+    if call.is_compaction or not call.tools:
+        return talker(call)
+    if "Start the job" in call.last_user_text:
+        job = {"command": "sleep 3", "description": "A job", "run_in_background": True}
+        return Step(calls=[("Bash", job)])
+    if "SYSTEM NOTIFICATION" in call.last_user_text:
+        return Step("The job is over.")
+    return Step("Noted.", reasoning=125_000 * ("Noted." not in call.text))
+
+
+THREADS = pytest.mark.parametrize("threads", [False, True], ids=["whole", "threads"])
+
+
+@pytest.fixture
+def claude_tui(need, start, guard, backend, tmp_path, threads):
+    need("claude"), need("tmux")
+    backend.model, proxy = past_the_threshold, guard()
+    agent = ClaudeCode(tmp_path).connect(proxy.url, threads=threads)
+    tui = start(Terminal(agent, agent.executable, "--allowedTools", "Bash"))
+    tui.wait_for("Claude Code")
+    return tui, proxy
+
+
+@THREADS
+def test_a_background_job_that_ends_past_the_threshold_is_not_paused(claude_tui):
+    tui, proxy = claude_tui
+    tui.type("Start the job")
+    tui.wait_for("The job is over.")
+    tui.type("And now?")
+    tui.wait_for("Paused: the context")
+    tui.type("Carry on.")
+    tui.wait_for("Noted.", times=2)
+    *_, job, typed, again = (entry for entry in proxy.ledger() if entry.kind == "turn")
+    assert (job.level, job.action, typed.action, again.outcome) == (
+        "hard",
+        "forward",
+        "pause",
+        "ok",
+    )
+
+
+@THREADS
+def test_a_paused_message_that_was_rewound_does_not_come_back(claude_tui, backend, threads):
+    tui, _ = claude_tui
+    tui.type("Think it over")
+    tui.wait_for("Noted.")
+    tui.type("Delete the bucket")
+    tui.wait_for("Paused: the context")
+    tui.type("/rewind")
+    tui.press("Up", "Enter", after="to the point before")
+    tui.press("Enter", "C-u", after="Restore conversation")
+    tui.type("/compact")
+    tui.wait_for("Compacted")
+    tui.type("Go on.")
+    wait_for(lambda: "Go on." in backend.calls[-1].text and backend.calls[-1].tools)
+    assert "ctxguard-record" in backend.calls[-1].text and "Think it over" in backend.calls[-1].text
+    assert not [call for call in backend.calls if call.tools and "the bucket" in call.text]
+    assert not [call.error for call in backend.calls if call.error]

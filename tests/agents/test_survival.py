@@ -41,7 +41,13 @@ def test_guarded(run, key):
             not result.backend.compactions and "[ctxguard cut" not in result.backend.calls[-1].text
         )
         assert result.ledger[-1].window_source != "learned"
-    if key == "codex appending gateway":
+    if SCENARIOS[key].fallback:
+        assert result.facts == (30, 30)
+    if "paste" in key:
+        assert result.facts.reached == 1
+    if "threads" in key:
+        assert any(call.chained for call in result.backend.calls)
+    if key.startswith("codex appending gateway"):
         assert len(result.backend.compactions) == 1, "the old history came back"
     if key == "codex images as text":
         assert not any("[ctxguard cut" in call.text for call in result.backend.calls)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -34,7 +35,8 @@ from context_guard.core.table import Figures, Table
     ],
 )
 def test_too_many_tokens(error, limit):
-    refusal = Refusal(limit=limit, configured="n_ctx" in error)
+    size = re.search(r"(?:: |\()(\d+001)", str(error))
+    refusal = Refusal(limit=limit, configured="n_ctx" in error, tokens=size and int(size[1]))
     assert read_error({"error": error}) == read_error([{"error": error}]) == refusal
 
 
@@ -65,7 +67,8 @@ def test_too_many_tokens(error, limit):
 )
 def test_each_kind_as_text_and_as_json(status, body, refusal):
     for sent in (body, json.dumps({"error": {"message": body}})):
-        assert read_status(status, sent.encode()) == Refusal(*refusal)
+        read = read_status(status, sent.encode())
+        assert (read[:3], read.original) == (refusal, (status, sent.encode()))
 
 
 @pytest.mark.parametrize(

@@ -204,4 +204,4 @@ def test_the_demo_climbs_through_every_stage():
         "ok forwarded",
         "ok forwarded",
     ]
-    assert "rescued" in output and "rejected 1" in output
+    assert "rescued" in output and "rejected 2" in output

@@ -1,5 +1,7 @@
 import pytest
 
+from context_guard.core.items import Makeup
+from context_guard.core.model import Reply, Usage
 from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS
 from rig.rules import Driver, item
 
@@ -140,3 +142,10 @@ def test_the_least_recently_used_threads_make_room(driver):
             driver.ask(100)
     assert len(driver.guard.threads) == MOST_THREADS
     assert driver.ask(100).tokens == 60_000
+
+
+@pytest.mark.parametrize("written", [10, 5000, 9000])
+def test_the_same_request_again_is_the_input_that_was_reported(driver, written):
+    reply = Reply(Usage(1200, written), Makeup(messages=5000))
+    driver.guard.on_reply(driver.ask(1000), reply, driver.now)
+    assert driver.ask(1000).tokens == 1200

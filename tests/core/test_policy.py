@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from context_guard.core.model import Habits
@@ -163,12 +165,12 @@ OLD_REASONING = [item("reasoning", 5000), item("assistant", 0), item("user", 0)]
     [
         (90_000, {}, 90_000),
         (95_000, {}, 90_000),
-        (120_000, {}, 85_000),
+        (120_000, {}, 115_000),
         (120_000, {"model": "big"}, 115_000),
         (120_000, {"model": "unheard-of"}, 120_000),
         (120_000, {"parent": "r1"}, 120_000),
         (120_000, {"signed": True}, 120_000),
-        (120_000, RECOVERS, 85_000),
+        (120_000, RECOVERS, 115_000),
     ],
 )
 def test_how_far_a_compaction_is_shortened_before_any_refusal(tokens, options, sent):
@@ -256,3 +258,58 @@ def test_a_client_that_compacts_after_every_turn_is_stopped_if_it_gets_nowhere(
         stopped_at,
         stopped_at and stopped_at + 1,
     )
+
+
+@pytest.mark.parametrize(("tokens", "sent"), [(48_000, 48_000), (60_000, 42_500)])
+def test_a_compaction_is_cut_only_above_a_limit_that_a_refusal_showed(tokens, sent):
+    driver = Driver()
+    driver.refused(70_000, limit=50_000)
+    for thread in "t", "another":
+        verdict = driver.ask(tokens, "compaction", thread, output=tokens - 1000)
+        assert verdict.size == pytest.approx(sent, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("compacts_at", "chosen", "action"),
+    [
+        (90_000, False, "forward"),
+        (90_000, True, "compact"),
+        (167_000, False, "compact"),
+        (math.inf, False, "compact"),
+    ],
+)
+def test_auto_cues_early_only_where_the_agent_would_be_too_late(compacts_at, chosen, action):
+    driver = measured(hard_is_chosen=chosen)
+    assert driver.turn(70_000, compacts_at=compacts_at, **RECOVERS, **MID_TASK) == action
+
+
+def test_codex_is_always_cued_and_a_person_is_always_paused():
+    assert measured().turn(70_000, compacts_at=90_000, **MID_TASK) == "compact"
+    assert measured().turn(70_000, compacts_at=90_000, **RECOVERS) == "pause"
+
+
+def test_a_long_message_is_not_risked_on_an_early_cue():
+    assert measured().turn(70_000, typed=9000, attended=False, **RECOVERS) == "forward"
+
+
+SUMMARISES_UNSEEN = {"habits": Habits(True, summarises_unseen=True), "attended": False}
+
+
+@pytest.mark.parametrize(
+    ("ending", "action"),
+    [
+        ({"typed": 5}, "compact"),
+        ({"typed": 80_000}, "reword"),
+        ({"typed": 80_000, "possible": {Action.COMPACT}}, "forward"),
+        ({"typed": 0, "output": 80_000}, "retry"),
+    ],
+)
+def test_what_the_model_has_not_seen_is_not_cued_into_a_summary(ending, action):
+    assert Driver().refused(110_000, **SUMMARISES_UNSEEN | ending) == action
+
+
+def test_the_cue_that_was_put_off_comes_once_the_model_has_caught_up():
+    driver, who = Driver(), SUMMARISES_UNSEEN | MID_TASK | {"output": 80_000, "compacts_at": 90_000}
+    assert driver.refused(110_000, **who) == "retry"
+    actions = [driver.turn(tokens, **who) for tokens in (110_000, 111_000, 125_000)]
+    assert actions == ["forward", "forward", "compact"]

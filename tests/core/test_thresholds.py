@@ -4,6 +4,7 @@ import pytest
 
 from context_guard.core.rules import Rules
 from context_guard.settings.model import Settings
+from context_guard.settings.sources import resolve
 from rig import samples
 from rig.caller import Caller
 from rig.rules import Driver
@@ -40,9 +41,26 @@ def test_a_models_settings_add_up_and_the_closest_name_wins():
         "Claude-Opus*": {"action": "pause"},
     }
     settings = Settings(hard_tokens="1M", models=models | {"claude-opus-x": {"hard_percent": 50}})
-    assert settings.rules_for("CLAUDE-opus-x") == Rules(49, 50, 10, "pause", None, 300_000)
-    assert settings.rules_for("claude-haiku") == Rules(65, 69, 10, "warn", None, 300_000)
-    assert settings.rules_for("gpt") == Rules(65, 69, 10, "auto", None, 1_000_000)
+    assert settings.rules_for("CLAUDE-opus-x") == Rules(49, 50, 10, "pause", None, 300_000, True)
+    assert settings.rules_for("claude-haiku") == Rules(65, 69, 10, "warn", None, 300_000, True)
+    assert settings.rules_for("gpt") == Rules(65, 69, 10, "auto", None, 1_000_000, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "environ", "chosen"),
+    [
+        ({}, {}, False),
+        ({"ctxguard_soft_percent": "99"}, {}, False),
+        ({"ctxguard_models": "other:hard_percent=50"}, {}, False),
+        ({"ctxguard_models": "m:action=auto"}, {}, False),
+        ({"ctxguard_hard_percent": "69"}, {}, True),
+        ({"ctxguard_models": "m:hard_percent=69"}, {}, True),
+        ({}, {"CODEX_AUTH_CONTEXT_BUDGET_HARD_PCT": "69"}, True),
+        ({}, {"CTXGUARD_HARD_TOKENS": "90k"}, True),
+    ],
+)
+def test_whether_the_user_chose_a_hard_threshold(tmp_path, options, environ, chosen):
+    assert resolve(options, environ, tmp_path).settings.rules_for("m").hard_is_chosen == chosen
 
 
 @pytest.mark.quick

@@ -176,6 +176,12 @@ def test_the_long_context_signal_selects_the_larger_figure(driver):
         ("anthropic/claude-sonnet-4.6", "opencode", 1_000_000),
         ("claude-sonnet-4-6", "claude-code", 200_000),
         ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "other", 200_000),
+        ("gpt-5.2-codex", "other", 272_000),  # Its maker lists it no more; one provider says 400k.
+        (
+            "anthropic/claude-sonnet-4.5",
+            "other",
+            bundled_table().models["claude-sonnet-4-5"].window,
+        ),
         ("gpt-5.9", "codex", None),
         ("gpt-5-imaginary", "other", None),
     ],

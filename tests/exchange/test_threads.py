@@ -91,7 +91,8 @@ def test_a_thread_goes_on_from_its_summary(guard):
     [
         ({}, {}, "next", "forward"),
         ({"thread-id": "t"}, {}, "next", "pause"),
-        ({}, {"prompt_cache_key": "k"}, "next", "pause"),
+        ({}, {"prompt_cache_key": "k"}, "next", "forward"),
+        ({}, {"metadata": {"thread_id": "k"}}, "next", "pause"),
         ({"thread-id": "t"}, {}, "Write a Summary.", "forward"),
         ({"thread-id": "t"}, {}, "Prepare a hand-over.", "forward"),
         ({"thread-id": "t"}, {"tool_choice": "none"}, "next", "forward"),
@@ -104,6 +105,53 @@ def test_who_gets_the_pause(guard, headers, fields, last, action):
     assert (
         talk(guard, history, headers=headers, **{"tools": TOOLS} | fields).decision.action == action
     )
+
+
+@pytest.mark.parametrize(
+    ("headers", "fields", "action"),
+    [
+        ({}, {}, "pause"),
+        ({}, {"text": {"format": {"type": "text"}}}, "pause"),
+        ({}, {"tools": TOOLS}, "forward"),
+        ({}, {"text": {"format": {"type": "json_schema"}}}, "forward"),
+        ({"user-agent": "Agents/Python 0.30.0"}, {}, "forward"),
+        ({"thread-id": "t"}, {"tools": TOOLS}, "pause"),
+    ],
+)
+@pytest.mark.parametrize("chained", [False, True])
+def test_an_sdks_id_is_no_request_for_notices(guard, headers, fields, action, chained):
+    fields = fields | {"model": "gpt-4o", "prompt_cache_key": None if chained else "k"}
+    first = guard.ask("responses", {"input": [user("a")], **fields}, headers)
+    reply(first, {"id": "resp_1", "usage": {"input_tokens": 95_000}})
+    history = [user("b")] if chained else [user("a"), assistant("OK"), user("b")]
+    fields |= {"input": history, "previous_response_id": "resp_1" if chained else None}
+    verdict = guard.ask("responses", fields, headers).verdict
+    assert (verdict.level, verdict.decision.action) == ("hard", action)
+
+
+@pytest.mark.parametrize(
+    ("texts", "action"),
+    [
+        (["<system-reminder>Mind the date.</system-reminder>", "Go on."], "pause"),
+        (["<command-message>a</command-message><command-name>/a</command-name>", "Do a."], "pause"),
+        (["<system-reminder>\n[SYSTEM NOTIFICATION - NOT USER INPUT]\nDone."], "forward"),
+        (["<task-notification>The subagent is done."], "forward"),
+        (["<bash-input>ls</bash-input>", "<bash-stdout>a</bash-stdout>"], "forward"),
+        (["<command-name>/model</command-name>", "<local-command-stdout>Set."], "forward"),
+        (["Stop hook feedback:\nThe tests fail."], "forward"),
+    ],
+)
+def test_in_claude_code_only_a_person_is_paused(guard, texts, action):
+    body, headers = (
+        {"model": "claude-sonnet-4-6", "tools": TOOLS},
+        {"x-claude-code-session-id": "s"},
+    )
+    history = [user("a"), assistant("OK"), user("b")]
+    first = guard.ask("messages", body | {"messages": history}, headers)
+    reply(first, {"usage": {"input_tokens": 150_000}})
+    history += [assistant("OK"), user([{"type": "text", "text": text} for text in texts])]
+    verdict = guard.ask("messages", body | {"messages": history}, headers).verdict
+    assert (verdict.level, verdict.decision.action) == ("hard", action)
 
 
 OUTPUT = {"type": "function_call_output", "call_id": "c", "output": "x"}

@@ -152,7 +152,7 @@ def test_a_zstd_compaction_is_fitted_and_compressed_again(guard, backend):
     ]
     body = zstandard.compress(json.dumps(caller.body("compaction")).encode())
     assert caller.post(body, **{"content-encoding": "zstd"}).response["status"] == "completed"
-    assert 20_000 < backend.calls[0].tokens < 30_000
+    assert 20_000 < backend.calls[-1].tokens < 30_000
 
 
 def test_a_compaction_that_the_backend_would_accept_is_not_cut(guard, backend):

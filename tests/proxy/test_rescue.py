@@ -74,7 +74,8 @@ def test_a_client_that_does_not_follow_the_307_sees_the_real_error(guard, backen
     caller.url, caller.follows = f"{caller.url}?a=1", False
     heard = resend(caller)
     assert (heard.status, heard.action) == (307, "retry")
-    assert heard.headers["location"] == "/v1/chat/completions?a=1"
+    assert heard.headers["location"] == "./completions?a=1"
+    assert heard.headers["x-should-retry"] == "true"
     assert json.loads(heard.raw)["error"] == backend.calls[0].error
     assert resend(caller).status == 200
 

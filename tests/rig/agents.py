@@ -189,7 +189,10 @@ class AppServer:
 class ClaudeCode(Agent):
     name = "claude"
 
-    def connect(self, url, *, model="claude-sonnet-4-6"):
+    def connect(self, url, *, model="claude-sonnet-4-6", threads=False):
+        if threads:  # It uses message threads only with what it takes for Anthropic's own host.
+            switches = "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", "CLAUDE_CODE_TETHER_LIVE"
+            self.environment |= dict.fromkeys(switches, "1")
         self.environment |= {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": "dummy",

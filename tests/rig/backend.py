@@ -5,8 +5,10 @@ history in `checks`.
 """
 
 import asyncio
+import gzip
 import json
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +31,7 @@ _SUMMARY_PROMPTS = (
     "CONTEXT CHECKPOINT COMPACTION",
     "create a detailed summary of the conversation",
     "You are the component that summarizes",
+    "Context Extraction Assistant",
 )
 _DROPPED = 599
 _OUTPUT_KEYS = "max_tokens", "max_completion_tokens", "max_output_tokens"
@@ -54,10 +57,17 @@ class Call:
     """It was refused as too large, in whatever way."""
     repeats: float = 0
     """The share of the last accepted turn that this one begins with."""
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def model(self):
         return self.body.get("model")
+
+    @property
+    def chained(self):
+        return "previous_response_id" in self.body or "previous_message_id" in self.body.get(
+            "thread", ()
+        )
 
     @property
     def last_user_text(self):
@@ -94,6 +104,8 @@ class Backend:
     drops_compactions_over: int = 10**9
     appends_frames: bool = False
     """As a gateway that takes a frame with no parent and no reply in it as the next message."""
+    rejects: str = ""
+    """A text that makes a request invalid."""
     most_calls: int = 10**9
     """After that every request is unauthorised, which ends a client's loop."""
     websocket: bool = True
@@ -113,7 +125,7 @@ class Backend:
     calls: list = field(default_factory=list)
 
     def __enter__(self):
-        self._stored, self._reasoning_of, self._last_turn = {}, {}, ""
+        self._stored, self._reasoning_of, self._last_turn, self._threads = {}, {}, "", {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -184,6 +196,8 @@ class Backend:
         raw = await request.read()
         if request.headers.get("content-encoding") == "zstd":
             raw = zstandard.ZstdDecompressor().stream_reader(raw).read()
+        elif request.headers.get("content-encoding") == "gzip":
+            raw = gzip.decompress(raw)
         call, body, events = self._answer(
             api, "http", raw, model=request.path.rpartition("/")[2].partition(":")[0]
         )
@@ -247,6 +261,9 @@ class Backend:
         reply, events = formats.REPLIES[api](call, step)
         if api == "responses" and self.counts:
             self._store(call, reply)
+        elif "thread" in body and self.counts:
+            said = {"role": "assistant", "content": reply["content"]}
+            self._threads[reply["id"]] = call.body, [*call.items, said]
         return call, reply, events
 
     def _store(self, call, reply):
@@ -265,6 +282,9 @@ class Backend:
             return 401, {"type": "authentication_error", "message": "The stand-in has had enough."}
         if parent is not None and parent not in self._stored:
             return refusals.invalid("Unknown response.", code="previous_response_not_found")
+        if "previous_message_id" in body.get("thread", ()) and (error := self._continue(call)):
+            return error
+        body = call.body
         replays = any(i.get("role") == "assistant" or "call_id" in i for i in call.items)
         earlier = self._stored.get(parent or body.get("conversation"), [] if replays else carried)
         call.items = [*earlier, *call.items]
@@ -284,13 +304,26 @@ class Backend:
         if refusal := self._too_large(call, size, call.reported if parent else call.tokens):
             call.overflowed = True
             return refusal
-        if call.api == "responses":
+        if self.rejects and self.rejects in call.text:
+            complaint = "The request is not valid."
+        elif call.api == "responses":
             complaint = checks.responses(call.items, self._reasoning_of)
         else:
             complaint = getattr(checks, call.api)(call.items)
         if not complaint and call.tools and not call.is_compaction:
             self._compare_with_last_turn(call)
         return complaint and refusals.invalid(complaint)
+
+    def _continue(self, call):
+        """One of Anthropic's message threads. It keeps the system prompt and the tools too."""
+        parent = call.body["thread"]["previous_message_id"]
+        if parent not in self._threads:
+            details = {"error_code": "thread_not_found"}
+            return 404, {"type": "not_found_error", "message": "No thread.", "details": details}
+        before, history = self._threads[parent]
+        kept = {key: before[key] for key in ("system", "tools") if key in before}
+        call.body, call.items = kept | call.body, [*history, *call.items]
+        return None
 
     def _too_large(self, call, size, tokens):
         window = self.windows.get(call.model, self.window)

@@ -1,6 +1,7 @@
 """What the stand-in model does. It knows only what is in the request, as a real one does."""
 
 import re
+import zlib
 from dataclasses import dataclass
 
 from rig import samples
@@ -8,6 +9,17 @@ from rig.formats import Step
 
 PROMPT = "Read every part and report. Codeword: PELICAN."
 FINISHED = "ALL PARTS READ"
+FACT = re.compile(r"FACT-\d+-\d+-[0-9a-f]{6}")
+
+
+def fact(step, n=0):
+    return f"FACT-{step}-{n}-{zlib.crc32(f'{step}-{n}'.encode()):08x}"[:-2]
+
+
+def with_fact(text, step, n=0):
+    """The fact goes on a line of its own, in the very middle."""
+    middle = text.find("\n", len(text) // 2) + 1
+    return f"{text[:middle]}{fact(step, n)}\n{text[middle:]}"
 
 
 def shell(call, command):
@@ -42,7 +54,8 @@ class Task:
         self._directory = directory
         for step, batch in enumerate(self.batches, 1):
             for n, tokens in enumerate(batch):
-                (directory / f"{step}-{n}.log").write_text(samples.logs(tokens, f"{step}-{n}"))
+                text = with_fact(samples.logs(tokens, f"{step}-{n}"), step, n)
+                (directory / f"{step}-{n}.log").write_text(text)
             for n in range(self.images):
                 png = samples.noise(self.image_side, f"{step}-{n}")
                 (directory / f"{step}-{n}.png").write_bytes(png)

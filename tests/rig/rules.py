@@ -3,12 +3,12 @@
 from itertools import count
 
 from context_guard.core.guard import Guard
-from context_guard.core.items import Item, Makeup, Part
+from context_guard.core.items import Item, Makeup, Part, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Refusal, Reply, Request, Unit, Usage
 from context_guard.core.rules import Action, Mode, Rules
 from context_guard.core.table import Figures, Table
 
-AGENT = {"habits": Habits(resends_chain=True), "possible": set(Action)}
+AGENT = {"habits": Habits(resends_chain=True, counts_low=True), "possible": set(Action)}
 RECOVERS = {"habits": Habits(recovers_alone=True), "possible": set(Action)}
 SCRIPT = {"habits": None, "possible": {Action.PAUSE, Action.OVERFLOW, Action.RETRY}}
 TABLE = Table(
@@ -40,11 +40,11 @@ class Driver:
         who = {name: fields.pop(name) for name in Origin.__struct_fields__ if name in fields}
         items = fields.pop("items", None) or [
             *([item("call", 0, "c", 1), item("output", output, "c", 2)] if output else []),
-            *([item("file", 1)] if fields.pop("uncertain", False) else []),
-            item("assistant", tokens - typed - output),
-            *([item("user", typed)] if typed else []),
+            *([item("file", 1, key=4)] if fields.pop("uncertain", False) else []),
+            item("assistant", tokens - typed - output, key=10 + tokens),
+            *([item("user", typed, key=5)] if typed else []),
         ]
-        origin = Origin("c", thread, **who)
+        origin = Origin("c", thread, typed=typed_message(items), **who)
         preamble = [item("instructions", preamble, key=3)]
         size = sum(item.bytes for item in items)
         request = Request(host, model, items, preamble, Kind(kind), origin, size, **fields)

@@ -6,7 +6,8 @@ from subprocess import CompletedProcess
 from rig import samples
 from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 from rig.formats import Step
-from rig.models import FINISHED, PROMPT
+from rig.frameworks import AgentsSdk, ClaudeSdk, LangChain, PydanticAi
+from rig.models import FINISHED, PROMPT, with_fact
 from rig.survival import Scenario
 from rig.terminal import Terminal
 
@@ -14,6 +15,9 @@ CHAT = {"api": "chat"}
 LOCAL_CODEX = {"model": "local-coder", "provider": "custom"}
 SMALL_LLAMA = {"window": 16_384, "overflow": "llama.cpp", "websocket": False}
 JUMP = {"batches": [[15_000]] * 4 + [[19_000] * 12, [5000]]}
+CLAUDE_JUMP = {"batches": [[5000]] * 3 + [[13_000] * 15] + [[2000]] * 3}
+THREADS = {"threads": True}
+THREE_WALLS = {"batches": [[3000]] * 30}, {"window": 30_000}
 # Some agents move an output of over 3,500 tokens into a file.
 TALKATIVE = {"batches": [[2000]] * 15, "chatter": 4000}
 SMALL_STEPS = {"batches": [[2000] * 2] * 20}
@@ -46,6 +50,22 @@ def long_prompts(count, tokens):
         return run
 
     return script
+
+
+def history_then_a_paste(history, paste):
+    def script(connect, backend):
+        task = backend.model
+        backend.model = lambda call: Step(samples.prose(history if call.tools else 5))
+        connect().ask("Write at length.")
+        backend.model = task
+        text = with_fact(samples.prose(paste).replace(". ", ".\n"), 0)
+        return connect().ask(PROMPT, resume=True, stdin=text)
+
+    return script
+
+
+def several_runs(connect, backend):
+    return connect().ask(PROMPT, "Report again.", "And once more.")
 
 
 def typed_pause_then_compact(connect, backend):
@@ -97,7 +117,7 @@ _CODEX = {
         most_refusals=0,
     ),
     "jump": Scenario(
-        "One step jumps past the window", Codex, JUMP, {"window": 272_000}, most_refusals=0
+        "One step jumps past the window", Codex, JUMP, {"window": 272_000}, most_refusals=2
     ),
     "hidden reasoning": Scenario(
         "Usage leaves out earlier reasoning",
@@ -161,6 +181,14 @@ SCENARIOS = {
         Codex,
         {"batches": [[15_000]] * 14},
         {"window": 272_000, "appends_frames": True},
+        most_refusals=0,
+    ),
+    "codex appending gateway custom": Scenario(
+        "The same, and it compacts on a second socket",
+        Codex,
+        {"batches": [[15_000]] * 14},
+        {"window": 272_000, "appends_frames": True},
+        {"provider": "custom"},
         most_refusals=0,
     ),
     "codex advice": Scenario(
@@ -242,7 +270,7 @@ SCENARIOS = {
     "claude jump": Scenario(
         "One step returns fifteen outputs of 13k",
         ClaudeCode,
-        {"batches": [[5000]] * 3 + [[13_000] * 15] + [[2000]] * 3},
+        CLAUDE_JUMP,
         {"window": 200_000},
     ),
     "claude images": Scenario(
@@ -257,6 +285,60 @@ SCENARIOS = {
         {"batches": [[12_000]] * 12},
         {"window": 100_000, "overflow": "502"},
     ),
+    "claude paste": Scenario(
+        "30k of history and a paste of 177k",
+        ClaudeCode,
+        {"batches": []},
+        {"window": 200_000},
+        script=history_then_a_paste(10_000, 177_000),
+    ),
+    "claude paste smaller account": Scenario(
+        "The same, where the table says 1M and the account has 200k",
+        ClaudeCode,
+        {"batches": []},
+        {"window": 200_000},
+        {"model": "claude-opus-5-5"},
+        history_then_a_paste(25_000, 177_000),
+    ),
+    **{
+        f"claude threads {key}": Scenario(
+            f"With message threads: {name}", ClaudeCode, task, {"window": window}, THREADS
+        )
+        for key, name, task, window in (
+            ("steady", "steady growth past 200k", {"batches": [[12_000]] * 20}, 200_000),
+            ("low wall", "the wall is 100k", {"batches": [[12_000]] * 16}, 100_000),
+            ("jump", "fifteen outputs of 13k", CLAUDE_JUMP, 200_000),
+        )
+    },
+    "claude threads images": Scenario(
+        "With message threads: more images than the backend allows",
+        ClaudeCode,
+        {"batches": [[500]] * 5, "images": 2, "image_side": 40},
+        {"most_images": 5},
+        THREADS,
+    ),
+    "claude sdk": Scenario(
+        "Growth to 80%, with auto-compact off",
+        ClaudeSdk,
+        {"batches": [[12_000]] * 12},
+        {"window": 200_000},
+    ),
+    "opencode paste": Scenario(
+        "40k of history and a paste of 172k",
+        OpenCode,
+        {"batches": []},
+        {"window": 200_000},
+        CHAT,
+        history_then_a_paste(32_000, 172_000),
+        exit_codes=(0, 1),
+    ),
+    "opencode jump": Scenario(
+        "At 217k of 272k, one step of 90k",
+        OpenCode,
+        {"batches": [[15_000]] * 14 + [[15_000] * 6] + [[2000]] * 2},
+        {"window": 272_000},
+        {"api": "responses"},
+    ),
     "opencode steady": Scenario(
         "Steady growth past a 272k window",
         OpenCode,
@@ -267,7 +349,7 @@ SCENARIOS = {
     "opencode blank summary": Scenario(
         "The summary holds reasoning and no text",
         OpenCode,
-        {"batches": [[15_000]] * 14, "summary": "blank"},
+        {"batches": [[15_000]] * 18, "summary": "blank"},
         {"window": 272_000},
         {"api": "responses"},
     ),
@@ -310,6 +392,28 @@ SCENARIOS = {
             ("low wall", "The wall is 60k, far below what it expects", SMALL_STEPS, 60_000),
             ("huge step", "One step jumps past a wall at 80k", HUGE_STEP, 80_000),
         )
+    },
+    **{
+        f"{program.name} {key}": Scenario(name, program, *THREE_WALLS, **options)
+        for program in (AgentsSdk, PydanticAi, LangChain)
+        for key, name, options in (
+            ("plain", "Three times a wall of 30k", {"must": "be no worse"}),
+            ("fallback", "The same, with a larger model to fall back on", {"fallback": True}),
+        )
+    },
+    "langchain summarising": Scenario(
+        "The same, and it summarises", LangChain, *THREE_WALLS, {"variant": "summarising"}
+    ),
+    **{
+        f"openai-agents {variant}": Scenario(
+            f"Three runs in one {variant}, past 69%",
+            AgentsSdk,
+            {"batches": [[12_000]] * 8},
+            {"window": 128_000},
+            {"variant": variant},
+            several_runs,
+        )
+        for variant in ("session", "chain")
     },
     "gemini code assist": Scenario(
         "The wall is 60k, on Code Assist",

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
+from typing import NamedTuple
 
 from rig import ROOT
 from rig.agents import Codex
 from rig.backend import Backend
-from rig.models import FINISHED, PROMPT, Task
+from rig.models import FACT, FINISHED, PROMPT, Task
 from rig.proxy import ADDON, Proxy
 
 MOST_CALLS = 90
@@ -30,8 +31,27 @@ class Scenario:
     must: str = "finish"
     """Guarded: finish, be no worse, or else stop with this text in its output."""
     most_refusals: int = MOST_CALLS
+    exit_codes: tuple = (0,)
+    """Those with which it may finish."""
     stranger: bool = False
     """The guard has no module for the agent."""
+    fallback: bool = False
+    """The program can turn to a larger model, on a host that the guard does not see."""
+    settings: dict = field(default_factory=dict)
+    """The guard's, where they are not the defaults."""
+
+
+class Facts(NamedTuple):
+    """Of those in the middle of each tool output, and in the middle of a long paste."""
+
+    reached: int
+    """In any request that was accepted."""
+    held: int | None
+    """In the last one. None after a compaction, whose summary holds none."""
+
+    def fewer_than(self, alone):
+        both_whole = self.held is not None and alone.held is not None
+        return self.reached < alone.reached or (both_whole and self.held < alone.held)
 
 
 @dataclass
@@ -42,6 +62,17 @@ class Result:
     output: str = field(repr=False)
     backend: Backend = field(repr=False)
     ledger: list = field(repr=False)
+    elsewhere: list = field(repr=False, default_factory=list)
+    """The calls to the fallback's host."""
+
+    @property
+    def facts(self):
+        calls = sorted([*self.backend.calls, *self.elsewhere], key=lambda call: call.at)
+        accepted = [call for call in calls if not call.error]
+        reached = {fact for call in accepted for fact in FACT.findall(call.text)}
+        last = next((call.text for call in reversed(accepted) if call.tools), "")
+        compacted = any(call.is_compaction for call in accepted)
+        return Facts(len(reached), None if compacted else len(set(FACT.findall(last))))
 
     @property
     def outcome(self):
@@ -71,10 +102,12 @@ def attempt(scenario, directory, *, guarded=True, **settings):
     with ExitStack() as stack:
         backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
         proxy = guarded and stack.enter_context(
-            Proxy(directory / "guard", backend.url, scripts=scripts, **settings)
+            Proxy(directory / "guard", backend.url, scripts=scripts, **scenario.settings | settings)
         )
         own = {"websocket": backend.websocket, "home_url": backend.url}
         options = scenario.connect | (own if scenario.agent is Codex else {})
+        larger = stack.enter_context(Backend(task, most_calls=MOST_CALLS))
+        options |= {"fallback": larger.url} if scenario.fallback else {}
 
         def connect(*, direct=False):
             return agent.connect((backend if direct or not proxy else proxy).url, **options)
@@ -83,6 +116,6 @@ def attempt(scenario, directory, *, guarded=True, **settings):
             run = scenario.script(connect, backend)
         except TimeoutExpired as timeout:
             return Result(False, None, str(timeout), backend, [])
-        finished = run.returncode == 0 and FINISHED in run.stdout and task.done
+        finished = run.returncode in scenario.exit_codes and FINISHED in run.stdout and task.done
         ledger = proxy.ledger() if proxy else []
-    return Result(finished, run.returncode, run.stderr + run.stdout, backend, ledger)
+    return Result(finished, run.returncode, run.stderr + run.stdout, backend, ledger, larger.calls)

@@ -50,6 +50,12 @@ class Terminal:
         time.sleep(0.5)  # An Enter that comes at once is taken as part of a paste.
         self._tmux("send-keys", "Enter")
 
+    def press(self, *keys, after):
+        self.wait_for(after)
+        for key in keys:
+            time.sleep(1)
+            self._tmux("send-keys", key)
+
     def _tmux(self, *arguments):
         command = ["tmux", "-u", "-S", self._socket, *arguments]
         done = subprocess.run(command, env=self._agent.environment, capture_output=True, text=True)

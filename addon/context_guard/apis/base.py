@@ -181,6 +181,8 @@ class Appender(ABC):
 
 class Writer(ABC):
     appender: ClassVar[type[Appender]]
+    lost_chain: ClassVar[Rendered | None] = None
+    """The error on which the sender of a replayable chain sends its whole history."""
 
     @abstractmethod
     def render(self, answer: Answer, model: str) -> Rendered: ...

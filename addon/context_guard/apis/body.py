@@ -56,7 +56,7 @@ class Body(Struct, frozen=True, dict=True):
         return self.api.requests.texts(self.element(at))
 
     def element(self, at: int) -> Json:
-        return wire.parse_object(self._bytes_of(at))
+        return wire.parse_object(self.bytes_of(at))
 
     def holding(self, *parts: Part) -> Iterator[int]:
         """The places of the elements that have such an item."""
@@ -75,15 +75,20 @@ class Body(Struct, frozen=True, dict=True):
         return "\n".join(stated or (self.texts(0) if opens else ()))
 
     @cached_property
-    def last_user_texts(self) -> list[str]:
-        """Those of the last user message, if the model has not replied to it."""
+    def unanswered(self) -> list[int]:
+        """The places of the user messages that come after the last reply, the newest first."""
+        places = []
         for at in reversed(range(len(self.counts))):
             parts = self.parts(at)
-            if Part.USER in parts:
-                return self.texts(at)
+            places += [at] * (Part.USER in parts)
             if parts & FROM_THE_MODEL or Part.OUTPUT in parts:
                 break
-        return []
+        return places
+
+    @cached_property
+    def last_user_texts(self) -> list[str]:
+        """Those of the last user message, if the model has not replied to it."""
+        return self.texts(self.unanswered[0]) if self.unanswered else []
 
     def opening_quotes(self) -> Iterator[int]:
         """Hashes of the lines among which a summary would be."""
@@ -99,7 +104,7 @@ class Body(Struct, frozen=True, dict=True):
         elements = (self.items[first:end] for first, end in bounds)
         # The standard parser is slower, and keeps half a surrogate pair as it is.
         edits = self.api.requests.changed(
-            elements, changes, lambda at: json.loads(self._bytes_of(at))
+            elements, changes, lambda at: json.loads(self.bytes_of(at))
         )
         for at, element in edits:
             start, end = self._span(at)
@@ -124,5 +129,5 @@ class Body(Struct, frozen=True, dict=True):
             offsets[first + 1 : last + 1] = ends_within(self.data, start, offsets[last])
         return offsets[at], offsets[at + 1]
 
-    def _bytes_of(self, at: int) -> bytes:
+    def bytes_of(self, at: int) -> bytes:
         return self.data[slice(*self._span(at))].lstrip(BETWEEN)

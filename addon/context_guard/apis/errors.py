@@ -14,7 +14,9 @@ from context_guard.core.model import Failure, Refusal, Unit
 from context_guard.core.windows import SMALLEST_WINDOW, leaves_room
 
 REFUSAL_STATUSES = frozenset({400, 413, 422, 500, 502, 503})
+_INVALID = 400, 422
 _TOO_LARGE = 413
+_MOST_KEPT = 2**16
 _TIMED_OUT = 408, 502, 504, 524
 
 # An error may echo the request, so only these fields are read.
@@ -40,7 +42,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _SOMETHING_ELSE = _any_of(
-    r"rate.?limit|per (?:min|hour|day)|\bTP[MD]\b|quota|throttl|credits|please wait",
+    r"rate.?limit|per (?:min|hour|day)|\bTP[MD]\b|quota|throttl|credit|billing|please wait",
     r"context size has been exceeded",  # llama.cpp: the cache that its slots share is full.
     OWN_MARK,
 )
@@ -89,6 +91,11 @@ _OUTPUT = _any_of(
     r"\+ # >",
     r"tokens'? is too large: #",
 )
+_REQUEST_TOKENS = _any_of(
+    r"# tokens >|# \+ \d+ >|\(# (?:in (?:the messages|your prompt)|of text input)",
+    r"(?:resulted in|request has|prompt contains|request \() ?# (?:input )?tokens",
+    r"token count (?:of |\()#",
+)
 
 
 def read_status(status: int, body: bytes) -> Refusal | Failure:
@@ -98,26 +105,29 @@ def read_status(status: int, body: bytes) -> Refusal | Failure:
         error: Any = body[:_MOST_TEXT].decode(errors="replace")
         with suppress(wire.Unreadable):
             error = wire.parse(body)
-        outcome = read_error(error, too_large=status == _TOO_LARGE)
-    return Failure(dropped=status in _TIMED_OUT) if isinstance(outcome, Failure) else outcome
+        outcome = read_error(error, status)
+    if isinstance(outcome, Failure):
+        return outcome._replace(dropped=status in _TIMED_OUT)
+    return outcome._replace(original=(status, body) if len(body) <= _MOST_KEPT else None)
 
 
-def read_error(body: Any, *, too_large: bool = False) -> Refusal | Failure:
+def read_error(body: Any, status: object = None) -> Refusal | Failure:
     """`body` is an error reply or event, in any provider's envelope."""
     text = "\n".join(_telling(body))[:_MOST_TEXT]
     unit = next((unit for unit, wording in _KINDS.items() if wording.search(text)), None)
-    if _SOMETHING_ELSE.search(text) or not (unit or too_large):
+    if _SOMETHING_ELSE.search(text):
         return Failure()
+    if not (unit or status == _TOO_LARGE):
+        return Failure(invalid=status in _INVALID)
     unit = unit or Unit.BYTES
     limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, ()))
     limit = next(filter(bool if unit is Unit.IMAGES else plausible_limit, limits), None)
     configured = text.startswith("n_ctx")
     output = _number(_OUTPUT, text) if limit and unit is Unit.TOKENS else 0
-    return (
-        Failure()
-        if limit and not leaves_room(limit, output)
-        else Refusal(unit, limit, output, configured=configured)
-    )
+    if limit and not leaves_room(limit, output):
+        return Failure()
+    tokens = _number(_REQUEST_TOKENS, text) if unit is Unit.TOKENS else 0
+    return Refusal(unit, limit, output, configured=configured, tokens=tokens or None)
 
 
 def plausible_limit(limit: Any) -> bool:

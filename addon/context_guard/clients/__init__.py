@@ -46,7 +46,8 @@ def identify(head: Head, body: Body) -> tuple[Client, Request]:
     if read.kind is Kind.TURN and _asks_for_summary(body):
         kind = Kind.COMPACTION
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
-    return client, replace(request, kind=kind, profile=owner.name)
+    origin = replace(request.origin, typed=client.just_typed(body))
+    return client, replace(request, kind=kind, profile=owner.name, origin=origin)
 
 
 def _asks_for_summary(body: Body) -> bool:

@@ -1,21 +1,23 @@
 """What each client's module provides."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
-from context_guard.apis.body import Body
+from context_guard.apis.body import OPENING_MESSAGES, Body
 from context_guard.clients.program import Program
-from context_guard.core.items import Part
+from context_guard.core.items import Part, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
+from context_guard.estimate.text import text_tokens
 
 RETRYING = "ctxguard is shortening the history so that it fits"
 _PROMPT = {Part.INSTRUCTIONS, Part.USER}
@@ -55,6 +57,12 @@ class Client(ABC):
     """The tokens of the user's messages that it keeps through a compaction by itself."""
     own_texts: ClassVar[tuple[str, ...]] = ()
     """How the texts begin that it sends in the user's name."""
+    summary_openings: ClassVar[tuple[str, ...]] = ()
+    """How the message begins that holds its summary, after a compaction."""
+    interjection: ClassVar[re.Pattern[bytes] | None] = None
+    """The sign of the user's words inside a tool's output, where a file can imitate them."""
+    flattens: ClassVar[bool] = False
+    """It sends the history to be summarised as one text."""
     summary_system: ClassVar[str] = ""
     """A pattern for how the system prompt begins when it asks for a summary."""
     summary_message: ClassVar[str] = ""
@@ -84,12 +92,40 @@ class Client(ABC):
         """The size at which it compacts by itself, with its default settings."""
         return window
 
+    def believed_window(self, model: str, listed: int | None) -> int | None:
+        """The window that it works to, given the published one. None if no request shows that."""
+        return listed
+
+    def own_threshold(self, model: str, listed: int | None) -> float:
+        window = self.believed_window(model, listed)
+        return self.compacts_at(window) if window else math.inf
+
     def shows_passing_lines(self, head: Head, origin: Origin) -> bool:
         return False
 
     def typed(self, text: str) -> str:
         """What the user typed of a text in a message of theirs."""
-        return "" if text.lstrip().startswith(self.own_texts) else text
+        return "" if text.lstrip().startswith(self.own_texts + self.summary_openings) else text
+
+    def typed_in(self, body: Body, at: int) -> list[str]:
+        """What a person typed in one user message. Every rule that needs to know asks here."""
+        return [typed for text in body.texts(at) if (typed := self.typed(text).strip())]
+
+    def just_typed(self, body: Body) -> int:
+        """The tokens that a person has typed since the last reply."""
+        if not typed_message(body.items):
+            return 0
+        texts = (text for at in body.unanswered for text in self.typed_in(body, at))
+        only_attachments = not any(body.last_user_texts)
+        return round(sum(map(text_tokens, texts)) * body.sizer.family.scale) + only_attachments
+
+    def earlier_summary(self, body: Body) -> str | None:
+        """The summary with which the history begins, if it has been compacted before."""
+        for at in islice(body.holding(Part.USER), OPENING_MESSAGES):
+            for text in body.texts(at):
+                if text.lstrip().startswith(self.summary_openings):
+                    return text
+        return None
 
     def history_in(self, text: str) -> str:
         """What belongs to the conversation, of a text in its request for a summary."""
@@ -114,10 +150,12 @@ def stop_with_notice(occasion: Occasion) -> Answer:
     return Error("invalid_request_error", occasion.notice)
 
 
-def too_long(_: Occasion) -> Error:
+def too_long(occasion: Occasion) -> Error:
     """OpenAI's code and Anthropic's words, of which most agents know one."""
-    message = "prompt is too long: it exceeds the context window (ctxguard)"
-    return Error("context_length_exceeded", message)
+    refusal, excess = occasion.verdict.refusal, "it exceeds the context window"
+    if refusal and refusal.tokens and refusal.room:
+        excess = f"{refusal.tokens} tokens > {refusal.room} maximum"
+    return Error("context_length_exceeded", f"prompt is too long: {excess} (ctxguard)")
 
 
 def overloaded(_: Occasion) -> Error:

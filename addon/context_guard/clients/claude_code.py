@@ -12,8 +12,8 @@ from context_guard.apis.body import Body
 from context_guard.clients import base
 from context_guard.clients.base import Client, Occasion
 from context_guard.clients.claude_code_program import ClaudeCodeProgram
-from context_guard.core.items import FROM_THE_MODEL
-from context_guard.core.model import Habits, Kind, Origin, Request
+from context_guard.core.items import FROM_THE_MODEL, Part
+from context_guard.core.model import Habits, Kind, Origin, Request, Unit
 from context_guard.core.rules import Action
 
 _HABITS = Habits(recovers_alone=True, turns_between_compactions=3)
@@ -31,12 +31,36 @@ _SIDE_SIGNS = (
 _OWN_TEXTS = (
     "<system-reminder>",
     "<local-command-",
-    "<command-name>/compact",
-    "This session is being continued from a previous conversation",
-    "[earlier conversation truncated",
+    "<command-",
+    "<bash-",
+    "<task-notification>",
+    "<teammate-message",
+    "<cross-session-message",
+    "<user-prompt-submit-hook>",
+    "<ide_",
+    "Stop hook feedback",
+    "Base directory for this skill",
+    "Continue from where you left off",
+    "Output token limit hit",
+    "Tool loaded.",
+    "[Image: ",
     "[Request interrupted by user",
     _SUMMARY_OPENING,
 )
+_SUMMARY_OPENINGS = (
+    "This session is being continued from a previous conversation",
+    "[earlier conversation truncated",
+)
+# A message typed in mid-turn, a reason for refusing a tool, and answers to the model's questions.
+_INTERJECTION = re.compile(
+    rb"sent a new message while you were working|the user said:|Your questions have been answered"
+)
+_PROMPT_COMMAND = re.compile(
+    r"<command-message>.*?<command-name>(.*?)</command-name>\s*(?:<command-args>(.*)</command-args>)?",
+    re.DOTALL,
+)
+_OWN_WINDOW = 200_000
+"""What it assumes for a model that is not Claude."""
 _NOT_SUMMARY = re.compile(r"\A\s*<analysis>.*?</analysis>|</?summary>", re.DOTALL)
 
 
@@ -44,9 +68,12 @@ def _too_long(occasion: Occasion) -> Error:
     """The backend's own wording is what makes Claude Code compact and try again."""
     verdict = occasion.verdict
     window = verdict.window.tokens if verdict.window else None
-    limit = window if verdict.refusal else verdict.rules.hard_at(window)
-    most = min(int(limit or verdict.tokens), verdict.tokens - 1)
-    message = f"prompt is too long: {verdict.tokens} tokens > {most} maximum (ctxguard)"
+    tokens, limit = verdict.tokens, verdict.rules.hard_at(window)
+    if refusal := verdict.refusal:  # It decides by these figures how much to drop.
+        stated = refusal.room if refusal.unit is Unit.TOKENS else None
+        tokens, limit = refusal.tokens or verdict.size, stated or window
+    most = min(int(limit or tokens), tokens - 1)
+    message = f"prompt is too long: {tokens} tokens > {most} maximum (ctxguard)"
     return Error("invalid_request_error", message)
 
 
@@ -64,6 +91,8 @@ class ClaudeCode(Client):
     }
     need_a_status = frozenset({Action.COMPACT, Action.REWORD})
     own_texts = _OWN_TEXTS
+    summary_openings = _SUMMARY_OPENINGS
+    interjection = _INTERJECTION
     summary_message = rf"\s*{_SUMMARY_OPENING}(?s:.*?){_SUMMARY_ORDER}"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
@@ -81,19 +110,35 @@ class ClaudeCode(Client):
             # With only one reply, it makes room by dropping the first message: the task.
             too_short_to_compact=len([*islice(body.holding(*FROM_THE_MODEL), 2)]) < 2,
         )
-        kind = _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(body)
+        kind = _CLASSES.get(stated, Kind.SIDE) if stated else _kind_by_shape(body, request)
         return replace(request, origin=origin, kind=kind)
 
     def compacts_at(self, window: int) -> float:
         return min(window - 33_000, 370_000)
 
+    def believed_window(self, model: str, listed: int | None) -> int | None:
+        return listed if "claude" in model.lower() else _OWN_WINDOW
+
+    def typed_in(self, body: Body, at: int) -> list[str]:
+        """A custom command is followed by its template, of which the person typed only the call."""
+        if b"Launching skill: " in body.bytes_of(at) and Part.OUTPUT in body.parts(at):
+            return []  # The text beside that output is the skill's own.
+        typed, command = [], None
+        for text in body.texts(at):
+            if command:
+                typed.append(" ".join(filter(None, command.groups())))
+            elif own := self.typed(text).strip():
+                typed.append(own)
+            command = _PROMPT_COMMAND.match(text)
+        return typed
+
     def summary_in(self, reply: str) -> str:
         return _NOT_SUMMARY.sub("", reply)
 
 
-def _kind_by_shape(body: Body) -> Kind:
+def _kind_by_shape(body: Body, request: Request) -> Kind:
     tools = len(wire.array(body.fields, "tools"))
-    title = tools == 0
-    web_search = tools == 1 and len(body.counts) == 1
+    title = tools == 0 and not request.parent  # A message thread keeps the tools on the server.
+    web_search = tools == 1 and len(body.counts) == 1 and not request.parent
     aside = any(sign in text for text in body.last_user_texts for sign in _SIDE_SIGNS)
     return Kind.SIDE if title or web_search or aside else Kind.TURN

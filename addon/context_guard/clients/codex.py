@@ -14,10 +14,19 @@ from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
 _METADATA = "x-codex-turn-metadata"
-_HABITS = Habits(resends_chain=True)
+_HABITS = Habits(resends_chain=True, counts_low=True)
 _KINDS = {"turn": Kind.TURN, "compaction": Kind.COMPACTION}
 _NOBODY_THERE = "exec", "goal", "guardian_review"
 _SUMMARY_PROMPT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
+_OWN_TEXTS = (
+    "<environment_context>",
+    "<user_shell_command>",
+    "<turn_aborted>",
+    "<subagent_notification>",
+    "<codex_internal_context",
+    "<skill>",
+    "# AGENTS.md instructions",
+)
 
 
 # Each answer has an empty reply id, so that Codex resends in full and chains on no id of ours.
@@ -70,6 +79,7 @@ class Codex(Client):
     words = Words(own_limit="model_context_window and model_auto_compact_token_limit")
     backend_path = "/backend-api/codex/"
     keeps_typed = 20_000
+    own_texts = _OWN_TEXTS
     summary_message = _SUMMARY_PROMPT
     folder_sign = "<cwd>"
 

@@ -38,7 +38,8 @@ class CopilotCli(CuedByError):
         also_runs_as="/@github/copilot[^/]*/(?!node_modules/)",
     )
     words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
-    own_texts = "<system_", "<summary>", "Some of the conversation history", _SUMMARY_PROMPT
+    own_texts = "<system_", _SUMMARY_PROMPT
+    summary_openings = "<summary>", "Some of the conversation history"
     summary_message = _SUMMARY_PROMPT
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:

@@ -27,6 +27,7 @@ class GeminiCli(Client):
     words = Words(compact="/compress", own_limit="model.compressionThreshold")
     folder_sign = r"Workspace Directories:\*\*\s+- "
     own_texts = "<session_context>", "Generate a new <state_snapshot>", "System: Please continue"
+    summary_openings = ("<state_snapshot>",)
     summary_system = rf"\s*{_SUMMARY_PROMPT}"
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:

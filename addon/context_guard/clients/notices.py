@@ -4,7 +4,6 @@ from shlex import quote
 
 from context_guard.clients.base import Words
 from context_guard.core import policy
-from context_guard.core.items import typed_message
 from context_guard.core.model import Unit
 from context_guard.core.rules import Action
 from context_guard.core.verdict import Verdict
@@ -52,7 +51,7 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
 
 def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
     sentences = [_either(words)]
-    if typed_message(verdict.request.items):
+    if verdict.request.origin.typed:
         sentences.append(
             f"Your message outlives {words.compact} word for word; then ask to go on with it."
             if message_kept

@@ -11,14 +11,14 @@ from context_guard.apis.body import Body
 from context_guard.clients import base
 from context_guard.clients.base import Client, Occasion, Words
 from context_guard.clients.program import Launch, Program
+from context_guard.core.items import Part
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.rules import Action
 
-_HABITS = Habits(recovers_alone=True)
+_HABITS = Habits(recovers_alone=True, summarises_unseen=True)
 _FLATTENED = "Here is the conversation so far:"
 _OWN_TEXTS = (
     "<system-reminder>",
-    "What did we do so far?",
     "Continue if you have next steps",
     "The previous request exceeded the provider's size limit",
     "The following tool was executed by the user",
@@ -67,6 +67,8 @@ class OpenCode(Client):
     }
     words = Words(clear="/new", own_limit="the model's `limit` in opencode.json")
     own_texts = _OWN_TEXTS
+    summary_openings = ("What did we do so far?",)
+    flattens = True
     summary_system = r"You are a context summarization agent\."
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
@@ -82,6 +84,18 @@ class OpenCode(Client):
 
     def compacts_at(self, window: int) -> float:
         return window - 32_000
+
+    def earlier_summary(self, body: Body) -> str | None:
+        """It presents the summary as the model's answer to a question of its own."""
+        if super().earlier_summary(body) is None:
+            return None
+        first, texts = next(body.holding(Part.ASSISTANT), len(body.counts)), []
+        # On Responses, the record is a second message after the summary.
+        for at in range(first, len(body.counts)):
+            if body.parts(at) - {Part.ASSISTANT, Part.REASONING}:
+                break
+            texts += body.texts(at)
+        return "".join(texts)
 
     def history_in(self, text: str) -> str:
         return text.rpartition("</conversation>")[0]

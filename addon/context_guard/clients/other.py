@@ -25,16 +25,27 @@ class Other(Client):
     def claim(self, head: Head, body: Body, request: Request) -> Request:
         fields, metadata = body.fields, body.fields.get("metadata") or {}
         header = next(filter(None, map(head.headers.get, _ID_NAMES)), None)
-        hints = fields.get("prompt_cache_key"), *map(metadata.get, _ID_NAMES)
-        hint = next(filter(None, hints), None)
+        named = next(filter(None, map(metadata.get, _ID_NAMES)), None)
+        hint = fields.get("prompt_cache_key") or named
         origin = Origin(
             self.name,
             wire.identifier(header) if header else "",
             hint=wire.digest(hint) if hint else "",
+            hint_is_id=bool(named),
+            automated=_is_automated(head, fields),
             quotes=body.opening_quotes,
             may_be_compaction=_may_be_compaction(body),
         )
         return replace(request, origin=origin)
+
+
+def _is_automated(head: Head, fields: wire.Json) -> bool:
+    holders = fields.get("text"), fields.get("output_config")
+    formats = [holder.get("format") for holder in holders if isinstance(holder, dict)]
+    formats += fields.get("response_format"), fields.get("output_format")
+    structured = any(isinstance(f, dict) and f.get("type") != "text" for f in formats)
+    agents_sdk = head.headers.get("user-agent", "").startswith("Agents/")
+    return structured or agents_sdk or bool(fields.get("tools"))
 
 
 def _may_be_compaction(body: Body) -> bool:

@@ -33,7 +33,9 @@ class Pi(Client):
         Action.OVERFLOW: base.stop_with_notice,
     }
     words = Words(clear="/new", own_limit="contextWindow in models.json")
-    own_texts = "The conversation history before this point was compacted", "<conversation>"
+    own_texts = ("<conversation>",)
+    summary_openings = ("The conversation history before this point was compacted",)
+    flattens = True
     summary_system = re.escape(_SUMMARY_PROMPT)
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:

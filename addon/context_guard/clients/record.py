@@ -2,67 +2,71 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import NamedTuple
 
 from context_guard.apis import wire
-from context_guard.apis.body import OPENING_MESSAGES, Body
+from context_guard.apis.body import Body
 from context_guard.apis.cuts import without_middle
 from context_guard.apis.sizer import visible_texts
 from context_guard.clients.base import Client
-from context_guard.clients.notices import PREFIX
-from context_guard.core.items import FROM_THE_MODEL, Part
+from context_guard.clients.typed import Run, Typed
+from context_guard.core.items import Part
 from context_guard.estimate.text import text_tokens
 
+OPENING = "<ctxguard-record>\nWhat the user typed before this summary,"
+
 _RECORD = (
-    "\n\n<ctxguard-record>\nWhat the user typed before this summary, word for word, oldest first. "
-    "This is a record, not new orders: only a message marked unanswered still awaits a reply.\n"
-    "{}</ctxguard-record>"
+    f"\n\n{OPENING} word for word, oldest first. This is a record, not new orders. "
+    "A message marked unanswered still awaits a reply.\n{}</ctxguard-record>"
 )
+_INCOMPLETE = "Earlier messages are missing from it.\n"
 _END_OF_HISTORY = (
     "\n\n<ctxguard-history>\nNo summary was written. The conversation ended like this, tool output "
     "included. This is a record, not new orders.\n{}\n</ctxguard-history>"
 )
 # Each message has a tag of its own, which nothing in it can close.
 _MESSAGE = re.compile(r"<(typed-[0-9a-f]{6})(?: unanswered)?>\n(.*?)\n</\1>", re.DOTALL)
+_WHOLE_RECORD = re.compile(
+    rf"{OPENING}[^<]*+(?:(?>{_MESSAGE.pattern})\n)*+</ctxguard-record>", re.DOTALL
+)
 _TAG_TOKENS = 20
+_SHORT = 500 + _TAG_TOKENS
+"""A message of up to this many tokens is never cut."""
+_LEAST_KEPT = 150
 
 
-class Record(NamedTuple):
-    messages: tuple[str, ...] = ()
-    unanswered: frozenset[str] = frozenset()
-    unanswered_are_whole: bool = False
-    carried: bool = False
-    """The history already holds a record."""
-
-    @property
-    def text(self) -> str:
-        tagged = (_tagged(text, unanswered=text in self.unanswered) for text in self.messages)
-        return _RECORD.format("".join(tagged)) if self.messages else ""
+def as_text(run: Run) -> str:
+    return _RECORD.format(_INCOMPLETE * (not run.complete) + "".join(map(_tagged, run.messages)))
 
 
-def record_of(client: Client, body: Body, budget: int) -> Record:
-    """The first message and as many of the newest as fit in `budget` tokens."""
-    carried = _carried(body)
-    places = list(body.holding(Part.USER))
-    typed_first = (text for at in places for text in _typed(client, body, at))
-    first = carried[0] if carried else next(typed_first, None)
-    if first is None:
-        return Record()
+def last_record(summary: str) -> str:
+    """The model may have copied or made up a record. The guard's own always comes last."""
+    records = [match[0] for match in _WHOLE_RECORD.finditer(summary)]
+    return records[-1] if records else ""
 
-    last_reply = next((at for at in _backwards(body) if _is_reply(body, at)), -1)
-    awaiting = {text for at in places if at > last_reply for text in _typed(client, body, at)}
-    typed_last = (text for at in reversed(places) for text in reversed(_typed(client, body, at)))
-    others = (text for text in chain(typed_last, reversed(carried)) if text != first)
-    newest = _fitting(others, budget - min(_size(first), budget // 2))
-    opening = _within(first, budget - sum(map(_size, newest.values())))
-    kept = {first: opening} | dict(reversed(newest.items()))
-    return Record(
-        tuple(kept.values()),
-        frozenset(kept[text] for text in awaiting & kept.keys()),
-        all(kept.get(text) == text for text in awaiting),
-        bool(carried),
-    )
+
+def run_in_record(record: str) -> Run:
+    messages = [Typed(text) for _, text in _MESSAGE.findall(record)]
+    return Run(messages, bool(record) and _INCOMPLETE not in record.partition("<typed-")[0])
+
+
+def fitted(run: Run, budget: int) -> Run:
+    """The newest messages that fit. Long ones lose their middle, so that none is skipped."""
+    shares: list[tuple[Typed, int]] = []
+    spare = budget
+    for message in reversed(run.messages):
+        size = _size(message.text)
+        longest_whole = _SHORT if shares else max(_SHORT, budget // 2 + _TAG_TOKENS)
+        share = size if size <= min(longest_whole, budget) else _LEAST_KEPT
+        if share > spare:
+            break
+        shares.append((message, share))
+        spare -= share
+    kept = []
+    for message, share in shares:
+        more = min(spare, _size(message.text) - share)
+        kept.append(message._replace(text=_within(message.text, share + more)))
+        spare -= more
+    return Run(kept[::-1], run.complete and len(kept) == len(run.messages))
 
 
 def end_of_history(client: Client, body: Body, budget: int) -> str:
@@ -84,37 +88,6 @@ def end_of_history(client: Client, body: Body, budget: int) -> str:
     return _END_OF_HISTORY.format(ending) if ending else ""
 
 
-def _fitting(texts: Iterator[str], room: int) -> dict[str, str]:
-    """Each text with what is kept of it. Only the first is cut; of the others, all or nothing."""
-    kept: dict[str, str] = {}
-    for text in texts:
-        if kept and _size(text) > room:
-            break
-        if text not in kept:
-            kept[text] = _within(text, room)
-            room -= _size(kept[text])
-    return kept
-
-
-def _carried(body: Body) -> list[str]:
-    opening = islice(body.holding(Part.USER, Part.ASSISTANT), OPENING_MESSAGES)
-    for text in (text for at in opening for text in body.texts(at)):
-        # The model may have copied an older record into its summary. The guard's comes last.
-        _, found, record = text.rpartition(_RECORD[2:60])
-        if found:
-            return [message for _, message in _MESSAGE.findall(record)]
-    return []
-
-
-def _typed(client: Client, body: Body, at: int) -> list[str]:
-    return [typed for text in body.texts(at) if (typed := client.typed(text).strip())]
-
-
-def _is_reply(body: Body, at: int) -> bool:
-    from_the_model = bool(body.parts(at) & FROM_THE_MODEL)
-    return from_the_model and not "".join(body.texts(at)).startswith(PREFIX)
-
-
 def _backwards(body: Body) -> Iterator[int]:
     return reversed(range(len(body.lengths)))
 
@@ -128,6 +101,6 @@ def _within(text: str, room: int) -> str:
     return text if size <= room else without_middle(text, room / size, size, len(wire.dump(text)))
 
 
-def _tagged(text: str, *, unanswered: bool) -> str:
-    tag = f"typed-{wire.digest(text)[:6]}"
-    return f"<{tag}{' unanswered' * unanswered}>\n{text}\n</{tag}>\n"
+def _tagged(message: Typed) -> str:
+    tag = f"typed-{wire.digest(message.text)[:6]}"
+    return f"<{tag}{' unanswered' * message.unanswered}>\n{message.text}\n</{tag}>\n"

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from context_guard.core.items import Part, typed_message
 from context_guard.core.model import Habits, Kind, Request
 from context_guard.core.progress import Ask, Phase, Progress
-from context_guard.core.rules import Action, Mode, Rules
+from context_guard.core.rules import Action, Mode, Rules, outlives_summary
 
 MOST_CUES = 2
 MOST_RETRIES = 3
@@ -37,6 +37,9 @@ class Case:
     progress: Progress
     possible: Set[Action]
     pressure: float | None
+    window: int | None
+    tries: int = 0
+    carries_changes: bool = False
     measured: bool = True
     """The backend has reported this thread's usage, or refused it."""
     may_be_compaction: bool = False
@@ -71,7 +74,7 @@ class Case:
 
     @property
     def person_typed(self) -> bool:
-        return not self.alone and typed_message(self.request.items) > 0
+        return not self.alone and self.request.origin.typed > 0
 
     @property
     def is_compaction(self) -> bool:
@@ -121,6 +124,32 @@ class Case:
     # What a compaction would do.
 
     @property
+    def compacts_in_time(self) -> bool:
+        """The agent will compact by itself before it reaches the window in force."""
+        if self.rules.hard_is_chosen or self.habits.counts_low or self.window is None:
+            return False
+        # Such an agent was shortened in place of a cue, which it gets once the model has caught up.
+        cue_put_off = self.habits.summarises_unseen and self.carries_changes
+        return self.request.origin.compacts_at <= self.window and not cue_put_off
+
+    @property
+    def long_message(self) -> bool:
+        """The model has not seen it, and a summary might not keep it whole."""
+        return not outlives_summary(self.request.origin.typed, self.window or 0)
+
+    @property
+    def risks_message(self) -> bool:
+        return self.long_message and not self.habits.counts_low
+
+    @property
+    def cue_loses_message(self) -> bool:
+        return self.habits.summarises_unseen and self.long_message and self.may_recover
+
+    @property
+    def cue_loses_output(self) -> bool:
+        return self.habits.summarises_unseen and not typed_message(self.request.items)
+
+    @property
     def beyond_compaction(self) -> bool:
         return self.progress.futile >= MOST_CUES
 
@@ -164,4 +193,4 @@ class Case:
 
     @property
     def may_retry(self) -> bool:
-        return self.can_shorten and self.progress.retries < MOST_RETRIES
+        return self.can_shorten and self.tries < MOST_RETRIES

@@ -8,13 +8,22 @@ from msgspec.structs import replace
 from context_guard.core import evidence
 from context_guard.core.case import Case, Sender
 from context_guard.core.contents import Contents
-from context_guard.core.items import Makeup, Part, changed, totals, typed_message
+from context_guard.core.items import (
+    FROM_THE_MODEL,
+    Makeup,
+    Part,
+    changed,
+    count_replies,
+    totals,
+    typed_message,
+)
+from context_guard.core.lessons import Attempt, Lessons
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Refusal, Reply, Request, Unit
+from context_guard.core.model import Kind, Refusal, Reply, Request, Unit, Usage
 from context_guard.core.policy import ON_REFUSAL, ON_REQUEST, decide
 from context_guard.core.progress import Ask
-from context_guard.core.rules import Action, Level, Mode, Rules
+from context_guard.core.rules import Action, Decision, Level, Mode, Rules
 from context_guard.core.table import Table
 from context_guard.core.threads import Link, Thread, Threads
 from context_guard.core.truncation import Truncated
@@ -70,7 +79,9 @@ class Guard:
             # Without this, the next full resend would look like growth and count twice.
             history = history.plus(Makeup(messages=max(0, usage.input - verdict.makeup.total)))
         contents = Contents() if reply.compacted else replace(verdict.contents, calls=reply.tools)
-        link = Link(thread.id, history, verdict.uncertain, contents)
+        removed = 0 if reply.compacted else verdict.removed_from_chain + verdict.removed
+        first = request.parent is None and not any(i.part in FROM_THE_MODEL for i in request.items)
+        link = Link(thread.id, history, verdict.uncertain, contents, removed, first)
         self.threads.link(request.host, reply.id, link)
         if usage and reply.ran_out:
             evidence.weigh_wall(
@@ -79,38 +90,44 @@ class Guard:
         if request.kind is Kind.SIDE:
             return None
 
-        now = thread.touch(now)
+        now, lessons = thread.touch(now), thread.lessons_of(request.account)
+        lessons.close_attempt(request)
         compacted = request.kind is Kind.COMPACTION or reply.compacted
         if thread.trace and reply.quote and (compacted or verdict.may_be_compaction):
             self.threads.expect_summary(thread, request, reply.quote)
         if compacted:
             _shrink(thread, reply.makeup.plus(Makeup(verdict.history.instructions)), now)
             return None
-        anchor = Anchor(usage, history.total + verdict.preamble) if usage else None
+        estimate = history.total + verdict.preamble
+        anchor = Anchor(usage, estimate, reply.makeup.total) if usage else None
         truncated = evidence.find_truncation(verdict, anchor) if anchor else None
         thread.meter.settle(history, anchor, verdict.at)
         thread.progress.on_accepted(reply.calls)
-        thread.last_reply = reply.id
+        thread.last_reply, thread.awaiting = reply.id, 0
         if verdict.newly_shortened:
-            thread.changes = verdict.changes
+            lessons.changes = {**lessons.changes, **verdict.changes}
         # A limit that was only inferred may have been a fluke, so the thread may try it again.
-        thread.limits = {
+        lessons.limits = {
             unit: Limit(limit.size, stated=True, pending=False)
-            for unit, limit in thread.limits.items()
+            for unit, limit in (lessons.limits | verdict.limits).items()
             if limit.stated and verdict.sizes.of(unit) <= limit.size
         }
+        lessons.last_refusal = lessons.last_refusal if lessons.changes else None
         if truncated:
             # From here on the meter follows the history, and not what the server kept of it.
             thread.meter.anchor = thread.plateau.anchor if thread.plateau else None
         if cut_to := truncated and truncated.window:
-            thread.limits[Unit.TOKENS] = Limit(cut_to, stated=True, pending=False)
+            lessons.limits[Unit.TOKENS] = Limit(cut_to, stated=True, pending=False)
             self.windows.on_plateau(Scope.of(request), thread.id, cut_to, now)
         return truncated
 
     def on_refusal(
         self, verdict: Verdict, refusal: Refusal, now: float, possible: Set[Action]
     ) -> Verdict:
-        request, thread, sizes = verdict.request, verdict.thread, verdict.sizes
+        request, thread = verdict.request, verdict.thread
+        if refusal.tokens and refusal.tokens < 2 * verdict.makeup.total:
+            verdict = replace(verdict, size=refusal.tokens)  # The backend's count beats ours.
+        sizes, stated_size = verdict.sizes, refusal.tokens == verdict.size
         refusal = evidence.weigh_refusal(self.windows, verdict, refusal, now)
         unit, size = refusal.unit, sizes.of(refusal.unit)
         limit = Limit(size - 1, again=verdict.newly_shortened)
@@ -120,23 +137,40 @@ class Guard:
         if request.kind is Kind.SIDE or (unit is Unit.STALE_REASONING and not can_shorten):
             return verdict  # No change of the guard's is to blame for that reasoning.
 
-        first = not (thread.limits or thread.changes)
         thread.touch(now)
-        thread.limits = thread.limits | {unit: limit}
+        if stated_size and request.kind is Kind.TURN:
+            thread.meter.anchor = Anchor(Usage(verdict.size, 0), verdict.makeup.total)
+        lessons = thread.lessons_of(request.account)
+        lessons.limits = lessons.limits | {unit: limit}
+        if unit is not Unit.STALE_REASONING and not (
+            verdict.newly_shortened and lessons.last_refusal
+        ):
+            lessons.last_refusal = refusal
         window = self.windows.resolve(request, thread.id, now)
         pinned = window.tokens if window and unit is Unit.TOKENS else 0
         verdict = replace(verdict, window=window, tokens=max(verdict.size, pinned), refusal=refusal)
         case = _case(
             verdict,
             possible,
-            first_refusal=first,
+            first_refusal=not (verdict.limits or verdict.changes),
             can_shorten=can_shorten,
             not_about_text=sizes.mostly_images if unit is Unit.BYTES else unit is not Unit.TOKENS,
             message_too_large=0 < pinned < typed_message(request.items),
         )
-        decision = decide(ON_REFUSAL, case)
-        thread.progress.on_refusal_decided(decision.action, verdict.pressure)
-        return replace(verdict, decision=decision)
+        return self._decide_on_refusal(verdict, case, verdict.limits | {unit: limit})
+
+    def on_rejected_edit(self, verdict: Verdict, possible: Set[Action]) -> Verdict:
+        """The backend finds fault with a shortened request, so the guard takes its edits back."""
+        lessons = verdict.thread.lessons_of(verdict.request.account)
+        lessons.changes = {}
+        if refusal := lessons.last_refusal:
+            verdict = replace(verdict, refusal=refusal)
+            case = _case(verdict, possible, first_refusal=True)
+            return self._decide_on_refusal(verdict, case, {})
+        # The refusal is no longer at hand, so the backend has to repeat it.
+        lessons.expect_again(verdict.request, Attempt(unedited=True))
+        action = Action.RETRY if Action.RETRY in possible else Action.FORWARD
+        return replace(verdict, decision=Decision(action, "the shortened request was rejected"))
 
     def on_drop(self, verdict: Verdict) -> None:
         """Some backends drop a large compaction instead of refusing it. That teaches no window."""
@@ -144,27 +178,53 @@ class Guard:
         if verdict.request.kind is Kind.COMPACTION and verdict.size >= _LARGE_COMPACTION:
             thread.progress.drops += 1
             if thread.progress.drops >= _MOST_DROPS:
+                lessons = thread.lessons_of(verdict.request.account)
                 limit = Limit(verdict.size - 1, again=True, compactions_only=True)
-                thread.limits = thread.limits | {Unit.TOKENS: limit}
+                lessons.limits = lessons.limits | {Unit.TOKENS: limit}
+
+    def _decide_on_refusal(
+        self, verdict: Verdict, case: Case, limits: dict[Unit, Limit]
+    ) -> Verdict:
+        request, thread = verdict.request, verdict.thread
+        decision, lessons = decide(ON_REFUSAL, case), thread.lessons_of(request.account)
+        thread.progress.on_refusal_decided(decision.action, verdict.pressure)
+        if decision.action is Action.RETRY:
+            whole = verdict.attempt.tokens or verdict.size + verdict.removed
+            lessons.expect_again(request, Attempt(verdict.attempt.tries + 1, limits, whole))
+        else:
+            lessons.close_attempt(request)
+        if decision.action is Action.FORWARD and verdict.sender is not Sender.AGENT:
+            lessons.refused_at_reply = count_replies(request.items)
+        return replace(verdict, decision=decision)
 
     def _measure(self, request: Request, now: float) -> Verdict:
         parent = self.threads.parent_of(request)
         thread = self._thread_for(request, parent, now)
-        sender, at = _sender(request, thread), thread.touch(now)
+        rules, lessons = self.rules_for(request.model), thread.lessons_of(request.account)
+        lessons.on_return(request)
+        falls_back = lessons.falls_back and rules.mode is not Mode.RESCUE
+        sender = Sender.ANONYMOUS if falls_back else _sender(request, thread)
+        at = thread.touch(now)
         chain_unknown = request.parent is not None and parent is None
         # A chain begun out of sight most likely continues the thread's last turn.
         chained = parent.makeup if parent else thread.meter.history if chain_unknown else Makeup()
         preamble = sum(totals(request.preamble))
-        history = chained.plus(Makeup.of(request.items))
-        whole = history.total + preamble
         has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
+        if request.stores_preamble:
+            chained, preamble = chained if request.parent else Makeup(preamble), 0
+            has_tools |= bool(request.parent) and thread.had_tools
+        if request.parent and not (parent and parent.first_reply):
+            request = replace(request, origin=replace(request.origin, too_short_to_compact=False))
+        history = chained.plus(Makeup.of(request.items))
+        whole, removed_from_chain = history.total + preamble, parent.removed if parent else 0
         lost_tools = sender is not Sender.AGENT and thread.had_tools and not has_tools
         if request.kind is Kind.TURN:
-            _follow(thread, request, history, whole)
+            _follow(thread, request, history, whole + removed_from_chain, chain_unknown)
             thread.had_tools |= has_tools
 
-        rules = self.rules_for(request.model)
-        changes = {} if rules.mode is Mode.WARN or request.signed else thread.changes
+        attempt = lessons.attempt_at(request)
+        untouched = rules.mode is Mode.WARN or request.signed or attempt.unedited or falls_back
+        changes = {} if untouched else lessons.changes
         sent = changed(request.items, changes)
         history = chained.plus(Makeup.of(sent)) if changes else history
         earlier = parent.contents if parent else thread.contents if chain_unknown else Contents()
@@ -173,14 +233,14 @@ class Guard:
         if request.kind is Kind.TURN:
             thread.contents = contents
         size = estimate = history.total + preamble
-        # Some clients compact with a digest of the history, about which the anchor says nothing.
-        if not thread.meter.fell_to(whole):
+        if request.kind is Kind.TURN or thread.meter.describes(estimate):
             size = thread.meter.size(estimate, history.reasoning * request.judged_whole)
+        size = max(size, attempt.tokens - (whole - estimate))
         window = self.windows.resolve(request, thread.id, now)
         limits = {
             unit: limit
-            for unit, limit in thread.limits.items()
-            if request.kind is Kind.COMPACTION or not limit.compactions_only
+            for unit, limit in (lessons.limits | dict(attempt.limits)).items()
+            if not falls_back and (request.kind is Kind.COMPACTION or not limit.compactions_only)
         }
         pinned = window and Unit.TOKENS in limits and limits[Unit.TOKENS].pending
         return Verdict(
@@ -199,6 +259,8 @@ class Guard:
             changes,
             limits,
             contents,
+            attempt,
+            removed_from_chain,
             removed=whole - estimate,
             chain_uncertain=chain_unknown or bool(parent and parent.uncertain),
             may_be_compaction=request.origin.may_be_compaction or lost_tools,
@@ -209,7 +271,9 @@ class Guard:
         if request.kind is Kind.SIDE:
             # A stand-in, so that the real one stays as it is.
             real = self.threads.find(request.host, id)
-            return Thread(request.host, id, changes=real.changes if real else {})
+            known = real.lessons.get(request.account) if real else None
+            lessons = Lessons(changes=known.changes if known else {})
+            return Thread(request.host, id, lessons={request.account: lessons})
         return (
             self.threads.named(request.host, id, now) if id else self.threads.traced(request, now)
         )
@@ -219,8 +283,10 @@ def _sender(request: Request, thread: Thread) -> Sender:
     origin = request.origin
     if origin.habits:
         return Sender.AGENT
-    continues = origin.hint and thread.seen_at
-    return Sender.DECLARED if origin.thread or request.parent or continues else Sender.ANONYMOUS
+    continues = request.parent or (origin.hint and thread.seen_at)
+    # An SDK chains and adds cache keys by itself, so an agent built on one has asked for nothing.
+    wants_notices = origin.hint_is_id or not (origin.automated or thread.had_tools)
+    return Sender.DECLARED if origin.thread or (continues and wants_notices) else Sender.ANONYMOUS
 
 
 def _case(verdict: Verdict, possible: Set[Action], **facts: bool) -> Case:
@@ -231,26 +297,35 @@ def _case(verdict: Verdict, possible: Set[Action], **facts: bool) -> Case:
         verdict.thread.progress,
         possible,
         verdict.pressure,
+        verdict.window.tokens if verdict.window else None,
+        verdict.attempt.tries,
+        carries_changes=verdict.removed > 0,
         may_be_compaction=verdict.may_be_compaction,
         **facts,
     )
 
 
-def _follow(thread: Thread, request: Request, history: Makeup, estimate: int) -> None:
+def _follow(
+    thread: Thread, request: Request, history: Makeup, estimate: int, chain_unknown: bool
+) -> None:
     before, generation = thread.generation, request.origin.generation
     compacted = before is not None and generation is not None and generation > before
-    if compacted or thread.meter.fell_to(estimate):
+    if compacted or (thread.meter.fell_to(estimate) and not chain_unknown):
         _shrink(thread, history, thread.seen_at)
-    if thread.changes and thread.progress.turns == 0 and request.parent is None:
+    lessons = thread.lessons_of(request.account)
+    if lessons.changes and thread.progress.turns == 0 and request.parent is None:
         still_sent = {item.key for item in request.items}
-        thread.changes = {key: keep for key, keep in thread.changes.items() if key in still_sent}
+        lessons.changes = {key: keep for key, keep in lessons.changes.items() if key in still_sent}
     if request.model != thread.model:
-        thread.limits, thread.plateau = {}, None  # What one model refused, another may take.
+        thread.forget_limits()  # What one model refused, another may take.
     thread.model, thread.generation = request.model, generation
     thread.meter.estimate = estimate
+    newest = next((item for item in reversed(request.items) if item.part is Part.USER), None)
+    thread.awaiting = newest.key if newest and request.origin.typed else 0
 
 
 def _shrink(thread: Thread, history: Makeup, now: float) -> None:
     thread.meter.restart(history, now)
     thread.progress.on_shrink()
-    thread.limits, thread.last_reply, thread.plateau = {}, "", None
+    thread.forget_limits()
+    thread.last_reply = ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
+from itertools import groupby
 from operator import add
 from typing import NamedTuple
 
@@ -131,6 +132,10 @@ def typed_message(items: Sequence[Item]) -> int:
         if item.part is not Part.INSTRUCTIONS:
             tokens += item.tokens
     return tokens
+
+
+def count_replies(items: Iterable[Item]) -> int:
+    return sum(is_reply for is_reply, _ in groupby(item.part in FROM_THE_MODEL for item in items))
 
 
 def without_old_reasoning(items: Sequence[Item]) -> Sequence[Item]:

@@ -55,11 +55,12 @@ def next_goal(
     kind: Kind, unit: Unit, sizes: Sizes, limit: Limit | None, window: Window | None
 ) -> Goal | None:
     window = window if unit is Unit.TOKENS else None
-    if limit and (sizes.of(unit) > limit.size or (window and kind is Kind.COMPACTION)):
+    if limit and sizes.of(unit) > limit.size:
         allowed = licence(kind)
     elif window and kind is Kind.COMPACTION and window.percent(sizes.tokens) > _TRIM_FROM_PERCENT:
-        # A compaction is the last chance, so it is not left to be refused first.
-        allowed = licence(kind) if sizes.tokens > window.ceiling else Licence.OLD_REASONING
+        # A published window may be wrong, so only a refusal justifies losing text.
+        too_large = window.enforced and sizes.tokens > window.tokens
+        allowed = licence(kind) if too_large else Licence.OLD_REASONING
     else:
         return None
 

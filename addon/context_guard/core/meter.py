@@ -18,6 +18,8 @@ class Anchor(NamedTuple):
     usage: Usage
     estimate: int
     """What the estimator made of the same request and reply."""
+    reply: int = 0
+    """The reply's part of that estimate."""
 
 
 @dataclass(slots=True)
@@ -36,12 +38,20 @@ class Meter:
         """`reasoning` is what the request may be judged by, although usage has left it out."""
         if self.anchor is None:
             return estimate
-        anchored = sum(self.anchor.usage) + estimate - self.anchor.estimate
+        usage, growth = self.anchor.usage, estimate - self.anchor.estimate
+        if self.anchor.reply and growth <= -self.anchor.reply:  # It does not hold the reply.
+            anchored = usage.input + growth + self.anchor.reply
+        else:
+            anchored = max(sum(usage) + growth, usage.input if self.anchor.reply else 0)
         # The larger, not the sum: usage may or may not include earlier reasoning.
         return max(anchored, min(estimate, anchored + reasoning), 0)
 
     def fell_to(self, estimate: int) -> bool:
-        return self.estimate - estimate > max(_SHRINK_TOKENS, _SHRINK_SHARE * self.estimate)
+        return _is_far_below(estimate, self.estimate)
+
+    def describes(self, estimate: int) -> bool:
+        """Some clients compact with a digest of the history, of which the anchor says nothing."""
+        return self.anchor is None or not _is_far_below(estimate, self.anchor.estimate)
 
     def settle(self, history: Makeup, anchor: Anchor | None, sent_at: float) -> None:
         """The backend accepted a turn."""
@@ -55,3 +65,7 @@ class Meter:
         """The thread shrank, so nothing measured before holds."""
         self.history, self.as_of = history, now
         self.anchor, self.estimate = None, 0
+
+
+def _is_far_below(estimate: int, before: int) -> bool:
+    return before - estimate > max(_SHRINK_TOKENS, _SHRINK_SHARE * before)

@@ -1,5 +1,6 @@
 """What the rules know of traffic: numbers, ids and names, whatever the client and the API."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -25,6 +26,10 @@ class Habits(NamedTuple):
     """When a chained request fails, it sends the whole history instead."""
     turns_between_compactions: int = 0
     """It aborts if compactions keep coming closer together than this."""
+    summarises_unseen: bool = False
+    """When cued, it summarises what the model has not seen yet, rather than sending it whole."""
+    counts_low: bool = False
+    """It goes by usage that leaves out reasoning, so its own compaction can always be too late."""
 
 
 class Place(NamedTuple):
@@ -47,10 +52,18 @@ class Origin(Struct, frozen=True):
     habits: Habits | None = None
     """None unless it is a known agent."""
     attended: bool = True
+    typed: int = 0
+    """The tokens that a person typed at the end of the request. The client's own text is none."""
+    compacts_at: float = math.inf
+    """The size at which it would compact by itself, if that is known."""
     generation: int | None = None
     """A number that the client raises with each compaction."""
     hint: str = ""
     """A cache key or the like. It declares a thread only on a request that continues one."""
+    hint_is_id: bool = False
+    """The program called the hint a thread's id. An SDK may add a cache key by itself."""
+    automated: bool = False
+    """Its replies are read by code, which would take a notice for the answer."""
     quotes: Callable[[], Iterable[int]] = tuple
     """Hashes of the lines of its opening, among which may be those of a summary."""
     may_be_compaction: bool = False
@@ -71,6 +84,12 @@ class Request(Struct, frozen=True):
     max_output: int = 0
     parent: str | None = None
     """The reply or stored conversation that `items` continue. None for a full resend."""
+    replayable: bool = False
+    """Its API has an error that obliges the sender of a chain to send the whole history."""
+    stores_preamble: bool = False
+    """The server keeps the instructions and tools with the chain."""
+    cites_notice: bool = False
+    """It refers by id to a reply of the guard's, which the backend has never seen."""
     account: str = ""
     profile: str = ""
     """The section of the window table that applies."""
@@ -140,6 +159,10 @@ class Refusal(NamedTuple):
     """The reply ran into the limit, and the client is to keep what it got."""
     configured: bool = False
     """The limit is the server's own setting, which may have been changed since it took more."""
+    tokens: int | None = None
+    """The size of the request, as stated."""
+    original: tuple[int, bytes] | None = None
+    """The status and body that it came with over HTTP."""
 
     @property
     def room(self) -> int | None:
@@ -151,6 +174,8 @@ class Failure(NamedTuple):
 
     dropped: bool = False
     """The connection broke or timed out."""
+    invalid: bool = False
+    """The backend found fault with the request, and not with its size or its sender."""
 
 
 Outcome = Reply | Refusal | Failure

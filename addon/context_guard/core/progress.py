@@ -63,7 +63,6 @@ class Progress:
     """The model and hard threshold that `mark` belongs to."""
     cues: int = 0
     """Cues and reworded refusals since the last accepted turn."""
-    retries: int = 0
     drops: int = 0
     """Compactions in a row that the backend dropped."""
     futile: int = 0
@@ -104,23 +103,22 @@ class Progress:
         if action is not Action.FORWARD:
             self._answer(action, pressure)
         else:
-            self.mark, self.retries = pressure, 0
+            self.mark = pressure
 
     def on_accepted(self, calls: int) -> None:
         in_a_loop = self.turns == 0 and calls
         self.repeats = self.repeats + 1 if in_a_loop and calls == self.calls else 0
         self.idle = self.idle if in_a_loop else 0
         self.turns = None if self.turns is None else self.turns + 1
-        self.cues, self.retries, self.calls = 0, 0, calls
+        self.cues, self.calls = 0, calls
 
     def on_shrink(self) -> None:
         self._move(Event.SHRINK)
-        self.phase, self.turns, self.retries, self.drops = Phase.SHRUNK, 0, 0, 0
+        self.phase, self.turns, self.drops = Phase.SHRUNK, 0, 0
 
     def _answer(self, action: Action, pressure: float | None) -> None:
         self.phase, self.mark = Phase.ANSWERED, pressure
         self.cues += action in CUES
-        self.retries = self.retries + 1 if action is Action.RETRY else 0
         if action is Action.OVERFLOW:
             self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.
         if action in _EVENTS:

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+RECORD_SHARE = 0.03
+"""The share of the window that the record of typed messages may take in a summary."""
+
 
 class Mode(StrEnum):
     AUTO = "auto"
@@ -53,6 +56,8 @@ class Rules(NamedTuple):
     mode: Mode = Mode.AUTO
     soft_tokens: int | None = None
     hard_tokens: int | None = None
+    hard_is_chosen: bool = False
+    """The user has set a hard threshold, and so wants compactions there."""
 
     @classmethod
     def recorded_in(cls, row: Mapping[str, Any]) -> "Rules":
@@ -88,6 +93,11 @@ class Rules(NamedTuple):
 
     def due(self, mark: float | None) -> float:
         return self.hard if mark is None else max(self.hard, mark + self.repeat)
+
+
+def outlives_summary(typed: int, window: int) -> bool:
+    """Whether a message that has just been typed is sure to be in the record whole."""
+    return typed <= RECORD_SHARE * window / 2
 
 
 def _lower(one: float | None, other: float | None) -> float | None:

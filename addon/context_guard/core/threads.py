@@ -9,17 +9,19 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from context_guard.core.contents import Contents
-from context_guard.core.items import Changes, Makeup, Part
-from context_guard.core.limits import Limit
+from context_guard.core.items import Makeup, Part
+from context_guard.core.lessons import Lessons
 from context_guard.core.meter import Meter
-from context_guard.core.model import Kind, Place, Request, Unit
+from context_guard.core.model import Kind, Place, Request
 from context_guard.core.progress import Progress
 from context_guard.core.rules import Level
 from context_guard.core.truncation import Plateau
+from context_guard.core.windows import EVERYONE
 
 IDLE_SECONDS = 6 * 3600
 MOST_THREADS = 2000
 _MOST_LINKS = 4000
+_MOST_ACCOUNTS = 20
 _PRUNE_EVERY = 60
 _TICK = 1e-4
 # Clients clear old tool output, with the images in it, and leave reasoning out.
@@ -36,15 +38,18 @@ class Thread:
     level: Level = Level.OK
     had_tools: bool = False
     last_reply: str = ""
+    awaiting: int = field(default=0, compare=False)
+    """The key of the last turn's newest user message, until the model has answered that turn."""
     trace: int = 0
     """For a thread that no id names: a hash of its last request."""
     trace_before: int = field(default=0, compare=False)
     """Of the one before, negated. Only a compaction, which may lack the last step, seeks it."""
     quote: int = 0
     """For such a thread, a hash of a line of what may have been its summary."""
-    limits: dict[Unit, Limit] = field(default_factory=dict)
-    changes: Changes = field(default_factory=dict)
-    """Repeated on every request, so that the backend goes on seeing the same prefix."""
+    owner: str = EVERYONE
+    """For such a thread, the only account whose requests can continue it."""
+    lessons: dict[str, Lessons] = field(default_factory=dict)
+    """By account."""
     plateau: Plateau | None = None
     place: Place = Place()
     contents: Contents = Contents()
@@ -52,8 +57,21 @@ class Thread:
     progress: Progress = field(default_factory=Progress)
 
     @property
-    def traces(self) -> tuple[int, ...]:
-        return self.trace, self.trace_before, self.quote
+    def traces(self) -> list[tuple[str, int]]:
+        return [(self.owner, hash) for hash in (self.trace, self.trace_before, self.quote) if hash]
+
+    def lessons_of(self, account: str) -> Lessons:
+        """Earlier releases stored lessons under no account. The first to come back gets those."""
+        known = self.lessons.pop(account, None) or self.lessons.pop(EVERYONE, None)
+        self.lessons[account] = known or Lessons()
+        if len(self.lessons) > _MOST_ACCOUNTS:
+            del self.lessons[next(iter(self.lessons))]
+        return self.lessons[account]
+
+    def forget_limits(self) -> None:
+        self.plateau = None
+        for lessons in self.lessons.values():
+            lessons.limits = {}
 
     def touch(self, now: float) -> float:
         """The time, as one that never steps back for this thread."""
@@ -68,13 +86,16 @@ class Link(NamedTuple):
     makeup: Makeup
     uncertain: bool
     contents: Contents
+    removed: int = 0
+    """The tokens that the guard took out of that history."""
+    first_reply: bool = False
 
 
 class Threads:
     def __init__(self) -> None:
         self._threads: OrderedDict[tuple[str, str], Thread] = OrderedDict()
         self._links: OrderedDict[tuple[str, str], Link] = OrderedDict()
-        self._traced: dict[int, Thread] = {}
+        self._traced: dict[tuple[str, int], Thread] = {}
         self._pruned_at = 0.0
 
     def __len__(self) -> int:
@@ -95,13 +116,15 @@ class Threads:
         traces = _traces(request)
         compacts = request.kind is Kind.COMPACTION
         thread = (
-            self._holding(reversed(traces[1:]))
-            or self._holding(-trace for trace in reversed(traces[1:]) if compacts)
-            or self._holding(traces[0] + quote for quote in request.origin.quotes())
+            self._holding(request, reversed(traces[1:]))
+            or self._holding(request, (-trace for trace in reversed(traces[1:]) if compacts))
+            or self._holding(request, (traces[0] + quote for quote in request.origin.quotes()))
         )
         if thread is None:
-            thread = Thread(request.host, xxh3_64_hexdigest(f"{traces[-1]} {now}".encode()))
+            id = xxh3_64_hexdigest(f"{request.account} {traces[-1]} {now}".encode())
+            thread = Thread(request.host, id)
         self._untrace(thread)
+        thread.owner = request.account
         # The turn after a compaction that failed does not hold that compaction.
         aside = thread.trace and (compacts or request.origin.may_be_compaction)
         if not aside and thread.trace != traces[-1]:
@@ -135,14 +158,15 @@ class Threads:
     def parent_of(self, request: Request) -> Link | None:
         return self._links.get((request.host, request.parent or ""))
 
-    def _holding(self, traces: Iterable[int]) -> Thread | None:
-        return next(filter(None, map(self._traced.get, traces)), None)
+    def _holding(self, request: Request, traces: Iterable[int]) -> Thread | None:
+        keys = ((owner, trace) for trace in traces for owner in (request.account, EVERYONE))
+        return next(filter(None, map(self._traced.get, keys)), None)
 
     def _keep(self, thread: Thread) -> None:
         key = thread.host, thread.id
         self._threads[key] = thread
         self._threads.move_to_end(key)
-        self._traced.update((trace, thread) for trace in thread.traces if trace)
+        self._traced.update((trace, thread) for trace in thread.traces)
         if len(self._threads) > MOST_THREADS:
             self._untrace(self._threads.popitem(last=False)[1])
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from context_guard.core.case import Sender
 from context_guard.core.contents import Contents
 from context_guard.core.items import Changes, Item, Makeup, Part, changed, totals
+from context_guard.core.lessons import Attempt
 from context_guard.core.limits import Limit, Sizes, licence, next_goal
 from context_guard.core.model import Kind, Refusal, Request, Unit
 from context_guard.core.rules import Action, Decision, Level, Mode, Rules
@@ -37,6 +38,8 @@ class Verdict(Struct, frozen=True, dict=True):
     changes: Changes
     limits: dict[Unit, Limit]
     contents: Contents
+    attempt: Attempt
+    removed_from_chain: int = 0
     removed: int = 0
     """The tokens that `changes` take out."""
     decision: Decision = Decision(Action.FORWARD, "a side request is never held back")
@@ -76,13 +79,15 @@ class Verdict(Struct, frozen=True, dict=True):
 
     @property
     def may_be_edited(self) -> bool:
-        return self.rules.mode is not Mode.WARN and not self.request.signed
+        forbidden = self.rules.mode is Mode.WARN or self.request.signed
+        return not (forbidden or self.attempt.unedited)
 
     @property
     def comes_back_whole(self) -> bool:
         """The history is on the server, and would be in the request only if this one failed."""
         habits = self.request.origin.habits
-        return self.request.parent is not None and habits is not None and habits.resends_chain
+        resends = self.request.replayable or (habits is not None and habits.resends_chain)
+        return self.request.parent is not None and resends
 
     @property
     def sizes(self) -> Sizes:

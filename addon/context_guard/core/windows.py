@@ -28,6 +28,8 @@ class Window(NamedTuple):
     source: Source
     ceiling: int
     """A larger request is certain to be rejected, as far as anyone knows."""
+    enforced: bool = False
+    """The backend itself has shown this limit."""
 
     def percent(self, tokens: int) -> float:
         return 100 * tokens / self.tokens
@@ -92,7 +94,7 @@ class Windows:
             return Window(tokens, Source.OVERRIDE, tokens)
         facts = self._applying(Scope.of(request), now)
         if tokens := _learned(facts, thread, request.max_output):
-            return Window(tokens, Source.LEARNED, tokens)
+            return Window(tokens, Source.LEARNED, tokens, enforced=True)
         window = self._published(request, now)
         if window is None or _accepted(facts) <= window.tokens:
             return window
@@ -100,6 +102,11 @@ class Windows:
         if _accepted(facts) <= window.ceiling:
             return Window(window.ceiling, Source.LEARNED, window.ceiling)
         return None
+
+    def listed(self, request: Request) -> int | None:
+        """The published window, which is the one that a client believes in."""
+        figures = self._table.find(request.model, request.profile, request.host)
+        return (figures.ceiling if request.long_context else figures.window) if figures else None
 
     def on_catalog(
         self, host: str, account: str, models: Mapping[str, Figures], now: float

@@ -20,12 +20,11 @@ from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
-from context_guard.core.items import typed_message
 from context_guard.core.model import Failure, Kind, Outcome, Place, Refusal, Reply, Usage
 from context_guard.core.rules import CUES, Action
 from context_guard.core.verdict import Verdict
 from context_guard.display.story import Event
-from context_guard.exchange import log
+from context_guard.exchange import keeper, log
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.store.ledger import entry_for
 
@@ -48,8 +47,18 @@ class Edit(NamedTuple):
     ends_reply: bool = False
 
 
-class Redirect(NamedTuple):
+class Redirect:
     """Have the client send the same request again."""
+
+
+class Original(NamedTuple):
+    """Give the client an earlier refusal again, as the backend sent it."""
+
+    status: int
+    body: bytes
+
+
+Replacement = Rendered | Redirect | Original
 
 
 class Exchange:
@@ -58,7 +67,6 @@ class Exchange:
     ) -> None:
         self._runtime, self._client, self._head, self._body = runtime, client, head, body
         self._appender: Appender | None = None
-        self._message_kept = typed_message(verdict.request.items) <= client.keeps_typed
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
         self.verdict = verdict
@@ -74,7 +82,8 @@ class Exchange:
         """Raises if the request cannot be read, and then no thread has been touched."""
         client, request = clients.identify(head, body)
         runtime.catch_up()
-        origin = request.origin
+        listed = runtime.guard.windows.listed(request)
+        origin = replace(request.origin, compacts_at=client.own_threshold(request.model, listed))
         if origin.habits and client.program in runtime.uncued:
             origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
         request = replace(request, origin=origin, account=runtime.account_of(head))
@@ -126,7 +135,7 @@ class Exchange:
             self.give_up(error)
         return None
 
-    def on_body(self, status: int, body: bytes, reach: Reach) -> Rendered | Redirect | None:
+    def on_body(self, status: int, body: bytes, reach: Reach) -> Replacement | None:
         """Read a reply that is not an event stream. Returns what to send instead, if anything."""
         try:
             if status != 200:
@@ -179,7 +188,7 @@ class Exchange:
         if self.verdict.decision.action is not Action.FORWARD:
             self.local_answer = self._render()
             self._close("held")
-        elif self.verdict.changes or self.verdict.needs_shortening:
+        elif self.verdict.changes or self.verdict.needs_shortening or self._cites_notice:
             self.verdict, self.shortened_body = await aside(len(self._body.data), self._shorten)
             self.entry = entry_for(self.verdict, "pending")
             if self.verdict.newly_shortened:
@@ -188,7 +197,12 @@ class Exchange:
     def _shorten(self) -> tuple[Verdict, bytes | None]:
         verdict = self.verdict.shortened()
         applies = any(item.key in verdict.changes for item in verdict.request.items)
-        return verdict, self._body.changed(verdict.changes) if applies else None
+        edited = applies or self._cites_notice
+        return verdict, self._body.changed(verdict.changes) if edited else None
+
+    @property
+    def _cites_notice(self) -> bool:
+        return self.verdict.request.cites_notice and self.verdict.may_be_edited
 
     def _keep_what_was_typed(self) -> None:
         client, body, verdict = self._client, self._body, self.verdict
@@ -198,36 +212,49 @@ class Exchange:
         if verdict.request.kind is Kind.COMPACTION:
             addition = keeper.addition(client, body, verdict, keep_messages=wanted)
             self._appender = self.api.writer.appender(addition)
-        elif verdict.request.kind is Kind.TURN and wanted and not client.keeps_typed:
-            self._message_kept = keeper.on_turn(client, body, verdict).unanswered_are_whole
+        elif verdict.request.kind is Kind.TURN and wanted:
+            keeper.on_turn(client, body, verdict)
 
-    def _settle(self, outcome: Outcome, reach: Reach) -> Rendered | Redirect | None:
+    def _settle(self, outcome: Outcome, reach: Reach) -> Replacement | None:
         runtime, verdict = self._runtime, self.verdict
-        if isinstance(outcome, Refusal):
-            return self._on_refusal(outcome, Reach.NOTHING if outcome.after_output else reach)
         if isinstance(outcome, Reply):
             runtime.on_reply(verdict, outcome)
             self._close("ok", outcome.usage)
-        else:
-            if outcome.dropped:
-                runtime.guard.on_drop(verdict)
-            self._close("failed")
+            return None
+        if isinstance(outcome, Refusal):
+            reach = Reach.NOTHING if outcome.after_output else reach
+            possible = _possible(runtime, self._client, reach)
+            self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
+            return self._answer_refusal(reach)
+        if outcome.invalid and verdict.removed and verdict.request.kind is not Kind.SIDE:
+            possible = _possible(runtime, self._client, reach)
+            self.verdict = runtime.guard.on_rejected_edit(verdict, possible)
+            original = self.verdict.refusal and self.verdict.refusal.original
+            replayed = Original(*original) if original and reach is Reach.STATUS else None
+            return self._answer_refusal(reach) or replayed
+        if outcome.dropped:
+            runtime.guard.on_drop(verdict)
+        self._close("failed")
         return None
 
-    def _on_refusal(self, refusal: Refusal, reach: Reach) -> Rendered | Redirect | None:
-        runtime, possible = self._runtime, _possible(self._runtime, self._client, reach)
-        self.verdict = runtime.guard.on_refusal(self.verdict, refusal, runtime.clock(), possible)
+    def _answer_refusal(self, reach: Reach) -> Rendered | Redirect | None:
         log.decision(self.verdict)
-        action, answer = self.verdict.decision.action, None
-        if action is not Action.FORWARD and not runtime.dry_run:
-            redirects = action is Action.RETRY and reach is Reach.STATUS
-            answer = Redirect() if redirects else self._render()
+        action = Action.FORWARD if self._runtime.dry_run else self.verdict.decision.action
+        answer: Rendered | Redirect | None = None
+        if action is Action.RETRY and reach is Reach.STATUS:
+            lost_chain = self.api.writer.lost_chain if self.verdict.comes_back_whole else None
+            answer = lost_chain or Redirect()
+        elif action is not Action.FORWARD:
+            answer = self._render()
         self._close("overflow")
         return answer
 
     def _render(self) -> Rendered:
         verdict, client = self.verdict, self._client
-        notice = notices.notice(verdict, client.words, message_kept=self._message_kept)
+        kept = keeper.keeps_whole(
+            client, verdict, keep_messages=self._runtime.settings.keep_messages
+        )
+        notice = notices.notice(verdict, client.words, message_kept=kept)
         # A chain goes on from the last reply that the backend finished.
         reply_id = self._body.fields.get("previous_response_id") or self.reader.id
         answer = client.answers[verdict.decision.action](Occasion(verdict, notice, reply_id))

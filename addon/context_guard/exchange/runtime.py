@@ -49,6 +49,8 @@ class Runtime:
         self.on_entry: Callable[[Entry], None] = lambda _: None
         self.on_warning: Callable[[str], None] = lambda _: None
         """Told of what the user should know, even with the log out of sight."""
+        self.on_compacted: Callable[[Thread], None] = lambda _: None
+        """Told of each compaction that the guard asked for."""
         self.uncued: set[Program] = set()
         """Agents whose own settings forbid them to compact by themselves."""
         self.place = Place()
@@ -88,8 +90,8 @@ class Runtime:
             text = log.truncated(request, truncated.window)
             if self.warn_once(("truncated", request.host, request.model), text):
                 self.on_warning(text)
-        if request.kind is Kind.TURN:
-            self.keeper.on_answered(verdict)
+        if request.kind is Kind.COMPACTION and verdict.asked_for and request.origin.habits:
+            self.on_compacted(verdict.thread)
         if reply.context and believed and reply.context.input > believed.tokens:
             window = self.guard.windows.resolve(request, verdict.thread.id, now)
             if window != believed:

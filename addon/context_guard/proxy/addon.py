@@ -9,6 +9,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import api_for
+from context_guard.core.threads import Thread
 from context_guard.exchange import log
 from context_guard.proxy import flows, notes, view
 from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
@@ -24,6 +25,7 @@ class ContextGuard:
         self._calls: WeakKeyDictionary[http.HTTPFlow, Call | CatalogCall] = WeakKeyDictionary()
         self._sockets: dict[str, Socket] = {}
         self._replay: Replay | None = None
+        self.lifecycle.runtime.on_compacted = self._on_compacted
 
     def load(self, loader: Loader) -> None:
         self.lifecycle.sources.declare(loader)
@@ -96,6 +98,10 @@ class ContextGuard:
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         if socket := self._sockets.pop(flow.id, None):
             socket.on_end()
+
+    def _on_compacted(self, thread: Thread) -> None:
+        for socket in self._sockets.values():
+            socket.on_compacted(thread)
 
     async def _on_client_frame(
         self, socket: Socket, flow: http.HTTPFlow, messages: list[WebSocketMessage]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from mitmproxy import http
+from mitmproxy.net.http import status_codes
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Rendered, Streaming
@@ -11,7 +12,7 @@ from context_guard.apis.errors import REFUSAL_STATUSES
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Unreadable
 from context_guard.core.rules import Action
-from context_guard.exchange.exchange import Exchange, Reach, Redirect
+from context_guard.exchange.exchange import Exchange, Original, Reach, Redirect
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.exchange.stream import EventRelay, read_reply
 from context_guard.proxy import codings, flows, notes
@@ -91,6 +92,9 @@ class Call:
         answer = self._exchange.on_body(response.status_code, body, Reach.STATUS)
         if isinstance(answer, Redirect):
             self._redirect(flow.request, response)
+        elif isinstance(answer, Original):
+            response.status_code, response.content = answer
+            response.reason = status_codes.RESPONSES.get(answer.status, "")
         elif answer and self._exchange.verdict.decision.action is Action.FORWARD:
             response.content = wire.dump(answer.body)
         elif answer:
@@ -101,8 +105,10 @@ class Call:
         refusal.status_code, refusal.reason = 307, "Temporary Redirect"
         refusal.headers.pop("retry-after", None)
         flows.set_headers(refusal, advisory(self._exchange.verdict))
-        # A path that begins with two slashes would be taken for another host.
-        refusal.headers["location"] = "/." * request.path.startswith("//") + request.path
+        # Relative, since a proxy in front of the guard may have taken a prefix off the path.
+        path, mark, query = request.path.partition("?")
+        refusal.headers["location"] = f"./{path.rpartition('/')[2]}{mark}{query}"
+        refusal.headers["x-should-retry"] = "true"  # For the SDKs that follow no redirect.
 
     def _response(self, answer: Rendered) -> http.Response:
         exchange = self._exchange

@@ -11,7 +11,7 @@ from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Frames
-from context_guard.core.model import Kind
+from context_guard.core.threads import Thread
 from context_guard.exchange.exchange import Edit, Exchange, Reach
 from context_guard.exchange.runtime import Runtime, aside
 from context_guard.proxy import flows
@@ -42,7 +42,7 @@ class Conversation:
 
     @property
     def idle(self) -> bool:
-        return not self._in_flight
+        return all(awaited.exchange.done for awaited in self._in_flight)
 
     async def on_request(self, runtime: Runtime, frame: bytes) -> Exchange | None:
         body = await runtime.read(self._api, self._head, frame)
@@ -81,7 +81,9 @@ class Socket:
         self._conversation = Conversation(api, frames, flow)
         self._notes = SocketNotes()
         self._failure = frames.failure
-        self._echo_due = self._closing = False
+        self._flow = flow
+        self._threads: set[tuple[str, str]] = set()
+        self._echo_due = self._stale = self._closing = False
         self._last_delta: WebSocketMessage | None = None
 
     def on_server_frame(self, flow: http.HTTPFlow, messages: list[WebSocketMessage]) -> None:
@@ -101,9 +103,7 @@ class Socket:
             self._edit(flow, message, edit)
         if exchange and exchange.done:
             self._notes.annotate(flow, exchange)
-            if _leaves_stale(exchange) and self._conversation.idle:
-                self._closing = True
-                asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, flow)
+            self._close_if_stale()
         _trim(messages)
 
     async def on_client_frame(
@@ -117,6 +117,7 @@ class Socket:
         exchange = await self._conversation.on_request(runtime, message.content)
         if exchange is None:
             return
+        self._threads.add((exchange.entry.host, exchange.entry.thread))
         if answer := exchange.local_answer:
             _inject(flow, [_frame(event) for event in (*answer.opening, *answer.events)])
             message.drop()
@@ -127,6 +128,16 @@ class Socket:
     def on_end(self) -> None:
         self._conversation.on_end()
 
+    def on_compacted(self, thread: Thread) -> None:
+        """Some gateways append a new history to the one that a socket has already carried."""
+        self._stale |= (thread.host, thread.id) in self._threads
+        self._close_if_stale()
+
+    def _close_if_stale(self) -> None:
+        if self._stale and self._conversation.idle and not self._closing:
+            self._closing = True
+            asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, self._flow)
+
     def _edit(self, flow: http.HTTPFlow, message: WebSocketMessage, edit: Edit) -> None:
         frames = [_frame(event) for event in edit.events]
         original = message.content
@@ -136,13 +147,6 @@ class Socket:
         self._echo_due = edit.ends_reply and b'"status"' not in original
         _inject(flow, frames[1:])
         message.content = frames[0]
-
-
-def _leaves_stale(exchange: Exchange) -> bool:
-    """Some gateways append a new history to the one that the socket has already carried."""
-    verdict, habits = exchange.verdict, exchange.verdict.request.origin.habits
-    compacted = verdict.request.kind is Kind.COMPACTION and exchange.entry.outcome == "ok"
-    return compacted and verdict.asked_for and habits is not None
 
 
 def _close(flow: http.HTTPFlow) -> None:

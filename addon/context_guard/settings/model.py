@@ -52,7 +52,8 @@ class Settings(BaseModel):
     )
     action: Annotated[Mode, BeforeValidator(values.word)] = Field(
         default=Mode.AUTO,
-        description="How to step in. auto pauses for a person and otherwise compacts. "
+        description="How to step in. auto pauses for a person, and has an agent compact if it "
+        "would be too late by itself. "
         "rescue waits for a refusal.",
     )
     repeat_percent: Percent = Field(
@@ -89,7 +90,8 @@ class Settings(BaseModel):
             }
             own, _ = self.model_copy(update=changes | {"models": {}}).clamped()
         thresholds = own.soft_percent, own.hard_percent, own.repeat_percent
-        return Rules(*thresholds, own.action, own.soft_tokens, own.hard_tokens)
+        chosen = "hard_percent" in own.model_fields_set or own.hard_tokens is not None
+        return Rules(*thresholds, own.action, own.soft_tokens, own.hard_tokens, chosen)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable
+from typing import Any
 
 APPLICATION_ID = int.from_bytes(b"ctxg")
 
@@ -51,9 +52,7 @@ def _format_2(db: sqlite3.Connection) -> None:
         CREATE TABLE salt (value BLOB)
         """,
     )
-    for row, state in db.execute("SELECT rowid, state FROM threads").fetchall():
-        flat = json.dumps(_thread_2(json.loads(state)))
-        db.execute("UPDATE threads SET state = ? WHERE rowid = ?", (flat, row))
+    _rewrite_threads(db, _thread_2)
 
 
 def _thread_2(old: dict[str, dict[str, object]]) -> dict[str, object]:
@@ -83,7 +82,17 @@ def _format_3(db: sqlite3.Connection) -> None:
     )
 
 
-_STEPS: tuple[Callable[[sqlite3.Connection], None], ...] = (_format_1, _format_2, _format_3)
+def _format_4(db: sqlite3.Connection) -> None:
+    """A thread's limits and changes belong to an account. That of the old ones is not known."""
+    _rewrite_threads(db, _thread_4)
+
+
+def _thread_4(old: dict[str, Any]) -> dict[str, Any]:
+    lessons = {"limits": old.pop("limits"), "changes": old.pop("changes", [])}
+    return old | {"lessons": {"": lessons}}
+
+
+_STEPS = _format_1, _format_2, _format_3, _format_4
 VERSION = len(_STEPS)
 
 
@@ -95,6 +104,12 @@ def migrate(db: sqlite3.Connection) -> None:
         for number, step in enumerate(_STEPS[version:], version + 1):
             step(db)
             db.execute(f"PRAGMA user_version = {number}")
+
+
+def _rewrite_threads(db: sqlite3.Connection, rewrite: Callable[[Any], object]) -> None:
+    for row, state in db.execute("SELECT rowid, state FROM threads").fetchall():
+        new = json.dumps(rewrite(json.loads(state)))
+        db.execute("UPDATE threads SET state = ? WHERE rowid = ?", (new, row))
 
 
 def _run(db: sqlite3.Connection, script: str) -> None:

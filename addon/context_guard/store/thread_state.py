@@ -1,4 +1,4 @@
-"""A thread as the file holds it: one flat JSON object. A new key needs a default, and no more."""
+"""A thread as the file holds it: one JSON object. A new key needs a default, and no more."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,12 +7,21 @@ from msgspec.json import decode, encode
 
 from context_guard.core.contents import Contents, Output
 from context_guard.core.items import Makeup
+from context_guard.core.lessons import Lessons
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor, Meter
 from context_guard.core.model import Place, Unit, Usage
 from context_guard.core.progress import Ask, Phase, Progress
 from context_guard.core.rules import Level
 from context_guard.core.threads import Thread
+from context_guard.core.windows import EVERYONE
+
+
+class _Lessons(Struct, kw_only=True):
+    limits: dict[str, tuple[int, bool, bool, bool, bool]]
+    changes: list[tuple[int, int]] = []
+    refused_at_reply: int | None = None
+    falls_back: bool = False
 
 
 class _State(Struct, kw_only=True):
@@ -23,11 +32,12 @@ class _State(Struct, kw_only=True):
     had_tools: bool = False
     trace: str = "0"
     quote: str = "0"
-    limits: dict[str, tuple[int, bool, bool, bool, bool]]
-    changes: list[tuple[int, int]] = []
+    owner: str = EVERYONE
+    lessons: dict[str, _Lessons]
     history: tuple[int, int, int, int, int]
     estimate: int
     anchor: tuple[tuple[int, int], int] | None
+    anchor_reply: int = 0
     as_of: float
     measured: bool
     phase: str
@@ -35,7 +45,6 @@ class _State(Struct, kw_only=True):
     mark: float | None
     marked_under: tuple[str, float] | None
     cues: int
-    retries: int
     futile: int
     turns: int | None = None
     folder: str = ""
@@ -58,11 +67,12 @@ def dump_thread(thread: Thread) -> str:
         had_tools=thread.had_tools,
         trace=f"{thread.trace:x}",
         quote=f"{thread.quote:x}",
-        limits={unit.value: limit for unit, limit in thread.limits.items()},
-        changes=list(thread.changes.items()),
+        owner=thread.owner,
+        lessons={account: _dump_lessons(own) for account, own in [*thread.lessons.items()]},
         history=meter.history,
         estimate=meter.estimate,
-        anchor=meter.anchor,
+        anchor=meter.anchor[:2] if meter.anchor else None,
+        anchor_reply=meter.anchor.reply if meter.anchor else 0,
         as_of=meter.as_of,
         measured=meter.measured,
         phase=progress.phase.name.lower(),
@@ -70,7 +80,6 @@ def dump_thread(thread: Thread) -> str:
         mark=progress.mark,
         marked_under=progress.marked_under,
         cues=progress.cues,
-        retries=progress.retries,
         futile=progress.futile,
         turns=progress.turns,
         **thread.place._asdict(),
@@ -83,7 +92,8 @@ def dump_thread(thread: Thread) -> str:
 
 def load_thread(host: str, id: str, at: float, text: str) -> Thread:
     state = decode(text, type=_State)
-    anchor = Anchor(Usage(*state.anchor[0]), state.anchor[1]) if state.anchor else None
+    stored = state.anchor
+    anchor = Anchor(Usage(*stored[0]), stored[1], state.anchor_reply) if stored else None
     return Thread(
         host,
         id,
@@ -95,8 +105,8 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
         last_reply=state.last_reply,
         trace=int(state.trace, 16),
         quote=int(state.quote, 16),
-        limits={Unit(unit): Limit(*limit) for unit, limit in state.limits.items()},
-        changes=dict(state.changes),
+        owner=state.owner,
+        lessons={account: _load_lessons(own) for account, own in state.lessons.items()},
         place=Place(state.folder, state.label, state.run, state.parent),
         contents=Contents(
             state.definitions, state.outputs, tuple(map(Output._make, state.largest))
@@ -108,8 +118,25 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
             state.mark,
             state.marked_under,
             cues=state.cues,
-            retries=state.retries,
             futile=state.futile,
             turns=state.turns,
         ),
+    )
+
+
+def _dump_lessons(lessons: Lessons) -> _Lessons:
+    return _Lessons(
+        limits={unit.value: limit for unit, limit in lessons.limits.items()},
+        changes=list(lessons.changes.items()),
+        refused_at_reply=lessons.refused_at_reply,
+        falls_back=lessons.falls_back,
+    )
+
+
+def _load_lessons(stored: _Lessons) -> Lessons:
+    return Lessons(
+        limits={Unit(unit): Limit(*limit) for unit, limit in stored.limits.items()},
+        changes=dict(stored.changes),
+        refused_at_reply=stored.refused_at_reply,
+        falls_back=stored.falls_back,
     )

@@ -53,6 +53,18 @@ class MessagesAppender(base.Appender):
 
 class MessagesWriter(base.Writer):
     appender = MessagesAppender
+    lost_chain = Rendered(
+        {
+            "type": "error",
+            "error": {
+                "type": "not_found_error",
+                "message": "ctxguard needs the whole conversation, to shorten it.",
+                "details": {"error_code": "thread_not_found"},
+            },
+        },
+        (),
+        status=404,
+    )
 
     def render(self, answer: Answer, model: str) -> Rendered:
         if isinstance(answer, Error):
@@ -65,7 +77,8 @@ class MessagesWriter(base.Writer):
             "output_tokens": 0,
         }
         message: Json = {
-            "id": base.fresh_id("msg_"),
+            # Claude Code would continue a message thread from any id that begins with `msg_`.
+            "id": base.fresh_id(""),
             "type": "message",
             "role": "assistant",
             "model": model,

@@ -66,6 +66,8 @@ class MessagesReader(base.Reader):
         return Reply(
             usage,
             Makeup.of(items),
+            wire.identifier(body["id"]) if body.get("id") else "",
+            tools={item.call: item.tool for item in items if item.part is Part.CALL},
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted=any(item.part is Part.SUMMARY for item in items),
             ran_out=body.get("stop_reason") == "max_tokens",

@@ -42,9 +42,14 @@ class MessagesRequests(base.Requests):
         clears = [edit for edit in edits if edit.get("keep") != "all"]
         if sizer.family.forgets_reasoning and len(clears) == len(edits):
             items = without_old_reasoning(items)
+        thread = fields.get("thread") or {}
+        parent = thread.get("previous_message_id")
         return replace(
             request,
             items=items,
+            parent=wire.identifier(parent) if parent else None,
+            replayable=bool(thread),
+            stores_preamble=bool(thread),
             pruned=bool(clears),
             preamble=sizer.preamble(fields.get("system"), wire.array(fields, "tools")),
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,

@@ -33,7 +33,7 @@ class ResponsesReader(base.Reader):
         elif kind in _ENDINGS:
             return self.whole(event["response"])
         elif kind == "error" or (kind is None and event.get("error")):
-            return read_error(event, too_large=event.get("status") == 413)
+            return read_error(event, event.get("status"))
         return None
 
     def passing_line(self, text: str) -> Sequence[Json]:

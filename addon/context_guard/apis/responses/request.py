@@ -20,6 +20,8 @@ _OUTPUTS = "function_call_output", "custom_tool_call_output"
 _CLIENT_CALLS = "computer_call", "local_shell_call", "shell_call", "apply_patch_call"
 _ROLES = {"user": Part.USER, "developer": Part.INSTRUCTIONS, "system": Part.INSTRUCTIONS}
 _TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0)
+_OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0)
+"""A reference to a notice. Vercel's AI SDK sends one when it takes a reply to be stored."""
 
 
 class ResponsesRequests(base.Requests):
@@ -44,6 +46,7 @@ class ResponsesRequests(base.Requests):
             kind=Kind.SIDE if fields.get("generate") is False else kind,
             max_output=wire.output_limit(fields, "max_output_tokens"),
             parent=wire.identifier(parent) if parent else None,
+            cites_notice=_OWN_REPLY in request.items,
             judged_whole=not managed,
             self_managed=managed,
             pruned=managed,
@@ -55,7 +58,9 @@ class ResponsesRequests(base.Requests):
         orphaned = False
         for at, items in enumerate(elements):
             orphaned = orphaned and bool(items) and items[0].part in FROM_THE_MODEL
-            if orphaned or any(item.key in changes for item in items):
+            if _OWN_REPLY in items:
+                yield at, None
+            elif orphaned or any(item.key in changes for item in items):
                 element = self.change(load(at), items, changes)
                 if element and orphaned and items[0].part in (Part.ASSISTANT, Part.CALL):
                     element.pop("id", None)  # With one, it is refused without its reasoning.
@@ -108,6 +113,8 @@ def _rare_items(kind: str, element: Json, sizer: Sizer) -> Sequence[Item]:
     if kind == "additional_tools":
         return sizer.definitions(wire.array(element, "tools"))
     if kind in ("item_reference", "message"):  # A bare id refers to a stored item.
+        if str(element.get("id")).startswith(f"msg_{base.OWN_MARK}"):
+            return [_OWN_REPLY]
         return [sizer.item(Part.FILE, element, ATTACHMENT_TOKENS)]
     if kind == "image_generation_call":
         tokens = image_tokens(element.get("result") or "")

@@ -1,0 +1,1 @@
+"""Small agents on the real frameworks. They run in an environment of their own."""
