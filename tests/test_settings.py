@@ -167,7 +167,7 @@ def test_models_from_every_source(load, source):
 
 def test_a_models_name_may_hold_a_colon_or_a_dot(load):
     settings = load(CTXGUARD_MODELS="qwen2.5:7b:soft_tokens=8k", CTXGUARD_HARD_TOKENS="9k").settings
-    assert settings.rules_for("qwen2.5:7b")[-3:-1] == (8000, 9000)
+    assert settings.thresholds_for("qwen2.5:7b")[-3:-1] == (8000, 9000)
 
 
 @pytest.mark.parametrize(

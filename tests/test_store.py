@@ -52,8 +52,12 @@ def test_a_file_in_format_1_opens_whole(path):
         ("pause", "held"),
         ("compact", "overflow"),
     ]
-    assert (ledger[0].makeup.total, ledger[0].output_tokens) == (ledger[0].tokens, 7506)
-    assert (thread.meter.anchor.usage.output, thread.progress.cues, thread.progress.mark) == (
+    assert (ledger[0].by_kind.total, ledger[0].output_tokens) == (ledger[0].tokens, 7506)
+    assert (
+        thread.meter.anchor.usage.output,
+        thread.progress.cues,
+        thread.progress.last_stop_percent,
+    ) == (
         7506,
         1,
         100,
@@ -92,7 +96,7 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
             at,
             old["model"],
         )
-        assert (meter, thread.progress.mark) == (
+        assert (meter, thread.progress.last_stop_percent) == (
             [*old["meter"].values()][:5],
             old["policy"]["mark"],
         )
@@ -114,7 +118,7 @@ def test_a_file_in_format_2_opens_whole(path):
         )
         assert database.salt(b"").hex().startswith("d57c28de")
     assert (refused.reason, refused.hard_tokens) == ("the backend refused the turn", None)
-    assert (thread.lessons_of("a").limits["tokens"].size, thread.place.folder) == (11_859, "")
+    assert (thread.lessons_of("a").limits["tokens"].size, thread.labels.folder) == (11_859, "")
     assert sorted(fact.tokens for fact in windows.values()) == [48, 11_860]
 
 
@@ -136,7 +140,7 @@ def test_a_thread_comes_back_as_it_was_stored(path):
         items=(items := [item("call", 9, "c"), item("output", 120_000, "c")]),
         **request,
     )
-    thread = driver.accept(driver.ask(0, items=items, **request)).thread
+    thread = driver.guard.thread_of(driver.accept(driver.ask(0, items=items, **request)))
     with Database(path) as database:
         database.write((), [thread], {})
         assert (

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from context_guard.core.model import Place
-from context_guard.core.threads import Thread
+from context_guard.core.model import Labels
+from context_guard.core.thread import Thread
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
 from rig.ledger import entry
@@ -20,7 +20,7 @@ ROWS, THREADS = 1_000_000, 2000
 
 
 def fill(folder: Path) -> None:
-    now, place = time.time(), Place(str(folder))
+    now, place = time.time(), Labels(str(folder))
     threads = (Thread("h", f"thread-{n}", now - n, place=place) for n in range(THREADS))
     with Database(folder / "ctxguard.db") as database:
         database.write(_rows(now), threads, {})

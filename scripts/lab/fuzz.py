@@ -17,10 +17,12 @@ with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
     from context_guard.core.model import Refusal, Unit
-    from context_guard.core.shorten import Goal, Licence, shorten
-    from context_guard.core.table import Table
+    from context_guard.core.shortening import plan
+    from context_guard.core.shortening.goals import Goal
+    from context_guard.core.shortening.passes import passes_for
+    from context_guard.core.window_table import WindowTable
     from context_guard.exchange.stream import EventRelay
-    from rig.offline import Offline, read
+    from rig.offline import Offline, read, rewritten
 
 WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError, RecursionError
 """What a reader may raise at JSON of the wrong shape. Anything else is a bug of ours."""
@@ -79,9 +81,9 @@ def request(data: bytes, api_index: int) -> None:
         return
     assert 0 <= entry.tokens < 2**63 and (entry.thread + entry.model).isprintable()
     body, request = read(path(api_index), data)
-    changes, _ = shorten(request.items, Goal(Unit.TOKENS, 10**9, Licence.COMPACTION), {})
+    changes = plan(request, Goal(Unit.TOKENS, 10**9, passes_for(Unit.TOKENS)), {}).changes
     with suppress(*WRONG_SHAPE[1:]):
-        wire.parse_object(body.changed(changes))
+        wire.parse_object(rewritten(body, request, changes))
 
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
@@ -105,7 +107,7 @@ def one_input(raw: bytes) -> None:
         error = read_error(body)
         assert not isinstance(error, Refusal) or error.limit is None or error.limit > 0
         assert all(
-            0 < window <= ceiling for window, ceiling in read_catalog(body, Table()).values()
+            0 < window <= ceiling for window, ceiling in read_catalog(body, WindowTable()).values()
         )
 
 

@@ -8,7 +8,7 @@ from statistics import median_low
 from typing import Any
 from urllib.parse import urlsplit
 
-from context_guard.core.table import names
+from context_guard.core.window_table import names
 from context_guard.core.windows import SMALLEST_WINDOW
 
 TABLE = Path(__file__).parents[2] / "addon/context_guard/settings/models-dev.json"

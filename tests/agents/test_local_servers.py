@@ -67,7 +67,7 @@ def test_on_ollama_a_task_is_then_shortened_and_keeps_its_start(start, before, m
         heard = caller.post(caller.body(tools=[]))
     last = proxy.ledger()[-1]
     assert int(heard.headers["x-ctxguard-shortened"]) > 3000
-    assert last.input_tokens == pytest.approx(last.makeup.total, rel=0.2)
+    assert last.input_tokens == pytest.approx(last.by_kind.total, rel=0.2)
 
 
 def test_codex_on_ollamas_default_window_is_told_at_its_first_request(

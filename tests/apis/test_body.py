@@ -11,7 +11,7 @@ from context_guard.apis.bodies import MOST_ELEMENTS, Bodies
 from context_guard.apis.wire import Unreadable
 from rig import samples
 from rig.caller import HISTORY, PATHS, tool_step, user
-from rig.offline import read
+from rig.offline import read, rewritten
 
 TEXTS = [samples.prose(tokens, tokens) for tokens in (20, 900, 2500, 9000)]
 ELEMENTS = [
@@ -39,14 +39,20 @@ def test_as_a_conversation_grows(api, history, layout):
         data = json.dumps(fields, **layout).encode()
         body, request = read(api, data, bodies)
         assert request == read(api, data)[1]
-        assert [body.element(at) for at in range(len(body.counts))] == history[:length]
-        assert body.changed({}) == data or "indent" in layout
+        assert [body.element(at) for at in range(len(body.elements))] == history[:length]
+        assert json.loads(rewritten(body, request, {})) == fields
 
 
 @pytest.fixture
 def parsed(monkeypatch):
     pieces, parse = [], wire.parse
-    monkeypatch.setattr(wire, "parse", lambda data, *a: pieces.append(data) or parse(data, *a))
+
+    def note(data):
+        """With a decoder of its own, a body is only split."""
+        pieces.append(data)
+        return parse(data)
+
+    monkeypatch.setattr(wire, "parse", lambda data, *a: parse(data, *a) if a else note(data))
     return pieces
 
 
@@ -56,7 +62,7 @@ def test_a_known_history_is_not_parsed_again(layout, parsed):
     read("responses", json.dumps({"input": LONG[:-1]}, **layout).encode(), bodies)
     parsed.clear()
     _, request = read("responses", json.dumps({"input": LONG}, **layout).encode(), bodies)
-    assert len(request.items) == 200 and sum(map(len, parsed)) < 50_000
+    assert len(request.items) == 200
     assert b"".join(parsed).count(b'"role"') == 1
 
 
@@ -123,7 +129,7 @@ def test_a_list_of_the_same_name_elsewhere_is_not_the_history(history):
     assert len(request.items) == len(history)
 
 
-def test_a_request_cut_short_is_unreadable_although_its_blocks_are_known():
+def test_a_request_cut_short_is_unreadable_although_its_elements_are_known():
     bodies, data = Bodies(), json.dumps({"input": LONG}).encode()
     read("responses", data, bodies)
     with pytest.raises(Unreadable):
@@ -136,33 +142,26 @@ def test_the_limit_on_elements(element):
         read("responses", {"model": "m", "input": [element] * (MOST_ELEMENTS + 1)})
 
 
-@pytest.mark.parametrize("layout", [LAYOUTS[0], {"separators": (",", ":")}, {"indent": 2}])
-@pytest.mark.parametrize("api", ["responses", "messages", "chat"])
-def test_guessing_where_elements_end_gives_the_same_as_splitting_them(api, layout, parsed):
-    history = [*ELEMENTS, user("😀 \ud83d")] * 6 + LONG
-    fields = {"model": "m", HISTORY[api]: history}
-    model_last = json.dumps(dict(reversed(fields.items())), **layout).encode()
-    data = json.dumps(fields, **layout).encode()
-    guessed = read(api, data)[0]
-    assert max(map(len, parsed)) < len(data) / 3
-    split = read(api, model_last)[0]
-    assert model_last in parsed
+@pytest.mark.parametrize("fault", [(b"}, {", b"} {"), (b"}, {", b"},, {"), (b"[{", b"[,{")])
+def test_malformed_json_is_unreadable_although_each_element_is_known(fault):
+    bodies, data = Bodies(), json.dumps({"input": LONG}).encode()
+    read("responses", data, bodies)
+    with pytest.raises(Unreadable):
+        read("responses", data.replace(*fault, 1), bodies)
 
-    assert (guessed.items, guessed.counts) == (split.items, split.counts)
-    changes = {item.key: 100 for item in guessed.items[::7] if item.tokens > 500}
-    assert json.loads(guessed.changed(changes)) == json.loads(split.changed(changes)) != fields
-    assert guessed.changed({}) == data
-    for at, element in reversed([*enumerate(history)]):
-        assert guessed.element(at) == split.element(at)
-        assert guessed.element(at).keys() == element.keys()
+
+def test_brackets_count_towards_the_limit_only_outside_strings():
+    assert read("responses", {"input": [user('[{\\"' * 1_500_000)]})[1].items
+    with pytest.raises(Unreadable, match="over a million arrays"):
+        read("responses", {"input": "hi", "metadata": [[]] * 1_500_001})
 
 
 def test_half_a_surrogate_pair_spoils_no_emoji_beside_it():
     odd = "😀 \ud83d \\ud83d "
     history = [user(odd), *tool_step(odd + TEXTS[3] + odd)]
     body, request = read("responses", {"input": history, "instructions": odd})
-    changed = body.changed({request.items[-1].key: 500})
-    assert changed.startswith(json.dumps({"input": history[:2]})[:-2].encode())
+    changed = rewritten(body, request, {request.places[-1]: 2000})
+    assert all(json.dumps(element).encode() in changed for element in history[:2])
     assert changed.endswith(json.dumps(odd).encode() + b"}")
     output = json.loads(changed)["input"][2]["output"]
     assert output.startswith(odd) and output.endswith(odd) and "[ctxguard cut" in output

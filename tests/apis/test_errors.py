@@ -6,7 +6,7 @@ import pytest
 from context_guard.apis.catalog import read_catalog
 from context_guard.apis.errors import read_error, read_status
 from context_guard.core.model import Failure, Refusal, Unit
-from context_guard.core.table import Figures, Table
+from context_guard.core.window_table import Figures, WindowTable
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,6 @@ def test_a_rate_limit_is_no_refusal(status, body):
 )
 def test_catalogs_beside_a_table_whose_input_limit_is_1000(body, figures):
     assert (
-        read_catalog(body, Table({"m": Figures(1000, 1000)}, input_limits={"m"})).get("m")
+        read_catalog(body, WindowTable({"m": Figures(1000, 1000)}, input_limits={"m"})).get("m")
         == figures
     )

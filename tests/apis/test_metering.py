@@ -18,7 +18,7 @@ def ask(api, body, path=None, guard=None, **headers):
 
 
 def anchor_after(api, sent):
-    anchor = reply(ask(api, {}), sent).verdict.thread.meter.anchor
+    anchor = reply(ask(api, {}), sent)._thread.meter.anchor
     return anchor and tuple(anchor.usage)
 
 
@@ -87,7 +87,7 @@ def test_which_usage_anchors(api, sent, usage):
 )
 def test_an_attachment_is_small_and_makes_the_size_uncertain(api, part):
     verdict = ask(api, {"input": [user([part])], "messages": [user([part])]}).verdict
-    assert verdict.tokens < 1000 and verdict.request.items[-1].part is Part.FILE
+    assert verdict.meter_tokens < 1000 and verdict.request.items[-1].part is Part.FILE
 
 
 def test_what_a_claude_request_is_made_of():
@@ -96,14 +96,14 @@ def test_what_a_claude_request_is_made_of():
     result = {"type": "tool_result", "content": [{"type": "text", "text": TEXT}, image]}
     messages = [user(TEXT), {"role": "assistant", "content": [thinking]}, user([result])]
     body = {"model": "claude-haiku-4-5", "system": TEXT, "messages": messages}
-    makeup = ask("messages", body).verdict.makeup
+    makeup = ask("messages", body).verdict.by_kind
     text = makeup.instructions
     assert makeup == pytest.approx((text, text, text, 1130, 1844), rel=0.03)
 
 
 def test_newer_claude_models_take_more_tokens():
     old, new = (
-        ask("messages", {"model": model, "messages": [user(TEXT)]}).verdict.tokens
+        ask("messages", {"model": model, "messages": [user(TEXT)]}).verdict.meter_tokens
         for model in ("claude-sonnet-4-5-20250929", "claude-opus-5-6")
     )
     assert new / old == pytest.approx(1.24, abs=0.01)
@@ -112,7 +112,8 @@ def test_newer_claude_models_take_more_tokens():
 def test_deferred_tools_take_no_room():
     deferred = {"name": "big", "description": TEXT, "defer_loading": True}
     sizes = {
-        ask("responses", {"tools": TOOLS + extra}).verdict.tokens for extra in ([], [deferred])
+        ask("responses", {"tools": TOOLS + extra}).verdict.meter_tokens
+        for extra in ([], [deferred])
     }
     assert len(sizes) == 1
 
@@ -131,7 +132,7 @@ def test_the_context_1m_signal(beta, window):
     ],
 )
 def test_other_clients_are_known_by_the_id_they_give(body, headers):
-    threads = {ask("responses", body | {"input": x}, **headers).verdict.thread.id for x in "xy"}
+    threads = {ask("responses", body | {"input": x}, **headers).verdict.thread_id for x in "xy"}
     assert len(threads) == 1
 
 

@@ -7,7 +7,7 @@ import pytest
 from context_guard.cli.history import History
 from context_guard.cli.report.page import MOST_THREADS
 from context_guard.cli.report.tuning import advise
-from context_guard.core.threads import Thread
+from context_guard.core.thread import Thread
 from context_guard.settings.model import Settings
 from context_guard.store.database import Database
 from rig import samples

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from context_guard.core.model import Habits
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 from rig.rules import RECOVERS, SCRIPT, Driver, item
 
 MID_TASK = {"typed": 0}
@@ -88,7 +88,7 @@ def test_a_new_model_or_threshold_resets_the_mark():
     assert [driver.turn(70_000), driver.turn(70_000)] == ["pause", "forward"]
     assert driver.turn(70_000, model="big") == "pause"
     driver.turn(70_000, model="big")
-    driver.rules = driver.rules._replace(hard=70)
+    driver.thresholds = driver.thresholds._replace(hard=70)
     assert driver.turn(70_000, model="big") == "pause"
 
 
@@ -176,7 +176,7 @@ OLD_REASONING = [item("reasoning", 5000), item("assistant", 0), item("user", 0)]
 def test_how_far_a_compaction_is_shortened_before_any_refusal(tokens, options, sent):
     items = [*OLD_REASONING, item("call", 0, "c"), item("output", tokens - 5000, "c")]
     verdict = Driver().ask(0, "compaction", items=items, **options)
-    assert verdict.size == pytest.approx(sent, abs=5)
+    assert verdict.sent_tokens == pytest.approx(sent, abs=5)
 
 
 def test_nothing_is_shortened_under_warn():
@@ -189,7 +189,7 @@ def tries(driver, *arguments, **fields):
     """The size in thousands of each try at a request, and the answer to its refusal."""
     for _ in range(4):
         verdict = driver.ask(*arguments, output=79_000, **fields)
-        yield round(verdict.size / 1000), driver.reject(verdict).decision.action
+        yield round(verdict.sent_tokens / 1000), driver.reject(verdict).decision.action
 
 
 def test_a_refused_compaction_is_retried_three_times_and_smaller_each_time():
@@ -221,10 +221,10 @@ def test_a_script_is_rescued_when_it_comes_back_and_its_changes_stand():
     driver, request = Driver(), MID_TASK | SCRIPT | {"output": 110_000}
     assert driver.refused(120_000, limit=100_000, **request) == "forward"
     rescued = driver.accept(driver.ask(120_000, **request))
-    assert rescued.size == pytest.approx(70_000, abs=5)
+    assert rescued.sent_tokens == pytest.approx(70_000, abs=5)
     later = driver.ask(125_000, **request)
     assert (later.changes, later.newly_shortened) == (rescued.changes, False)
-    assert later.tokens == pytest.approx(75_000, abs=5)
+    assert later.meter_tokens == pytest.approx(75_000, abs=5)
     assert driver.ask(125_000, "side", **request).changes == rescued.changes
 
 
@@ -237,10 +237,10 @@ def test_a_large_compaction_that_drops_twice_is_shortened_and_teaches_no_window(
     driver, sizes = Driver(), []
     for _ in range(3):
         verdict = driver.ask(80_000, "compaction", output=79_000)
-        driver.guard.on_drop(verdict)
-        sizes.append(round(verdict.size / 1000))
+        driver.guard.thread_of(verdict).on_dropped(verdict)
+        sizes.append(round(verdict.sent_tokens / 1000))
     turn = driver.ask(80_000, output=79_000)
-    assert (sizes, turn.size, turn.window.source) == ([80, 80, 48], 80_000, "estimate")
+    assert (sizes, turn.sent_tokens, turn.window.source) == ([80, 80, 48], 80_000, "estimate")
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_a_compaction_is_cut_only_above_a_limit_that_a_refusal_showed(tokens, se
     driver.refused(70_000, limit=50_000)
     for thread in "t", "another":
         verdict = driver.ask(tokens, "compaction", thread, output=tokens - 1000)
-        assert verdict.size == pytest.approx(sent, abs=5)
+        assert verdict.sent_tokens == pytest.approx(sent, abs=5)
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ class Conversations(RuleBasedStateMachine):
     def accept(self, pick, usage):
         verdict = self.driver.accept(self.in_flight.pop(pick % len(self.in_flight)), usage)
         if verdict.request.kind == "turn":
-            self.cues[verdict.thread.id] = 0
-            self.evidence |= {verdict.thread.id} if usage != 0 else set()
+            self.cues[verdict.thread_id] = 0
+            self.evidence |= {verdict.thread_id} if usage != 0 else set()
 
     @precondition(lambda self: self.in_flight)
     @rule(pick=st.integers(0, 9), limit=st.sampled_from([None, 40_000]))
@@ -67,8 +67,8 @@ class Conversations(RuleBasedStateMachine):
         )
         assert action in {"forward"} | (set() if self.mode == "warn" else allowed) - {"pause"}
         assert action == "forward" or action in self.client["possible"]
-        self.refused.add(verdict.thread.id)
-        self.evidence |= {verdict.thread.id} if kind != "side" else set()
+        self.refused.add(verdict.thread_id)
+        self.evidence |= {verdict.thread_id} if kind != "side" else set()
         self.count_cue(verdict)
 
     @rule(seconds=st.sampled_from([1, 7 * 3600]))
@@ -78,8 +78,8 @@ class Conversations(RuleBasedStateMachine):
             self.held, self.evidence, self.cues = set(), set(), {"a": 0, "b": 0}
 
     def count_cue(self, verdict):
-        self.cues[verdict.thread.id] += verdict.decision.action == "compact"
-        assert self.cues[verdict.thread.id] <= 2, "no compaction storm"
+        self.cues[verdict.thread_id] += verdict.decision.action == "compact"
+        assert self.cues[verdict.thread_id] <= 2, "no compaction storm"
 
 
 TestPromises = Conversations.TestCase

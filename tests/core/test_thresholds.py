@@ -2,7 +2,7 @@
 
 import pytest
 
-from context_guard.core.rules import Rules
+from context_guard.core.thresholds import Thresholds
 from context_guard.settings.model import Settings
 from context_guard.settings.sources import resolve
 from rig import samples
@@ -22,7 +22,7 @@ from rig.rules import Driver
     ],
 )
 def test_the_lower_of_percent_and_tokens_applies(in_tokens, window, levels):
-    rules = Rules(65, 69, **in_tokens)
+    rules = Thresholds(65, 69, **in_tokens)
     assert {tokens: rules.level(tokens, window) for tokens in levels} == levels
 
 
@@ -41,9 +41,13 @@ def test_a_models_settings_add_up_and_the_closest_name_wins():
         "Claude-Opus*": {"action": "pause"},
     }
     settings = Settings(hard_tokens="1M", models=models | {"claude-opus-x": {"hard_percent": 50}})
-    assert settings.rules_for("CLAUDE-opus-x") == Rules(49, 50, 10, "pause", None, 300_000, True)
-    assert settings.rules_for("claude-haiku") == Rules(65, 69, 10, "warn", None, 300_000, True)
-    assert settings.rules_for("gpt") == Rules(65, 69, 10, "auto", None, 1_000_000, True)
+    assert settings.thresholds_for("CLAUDE-opus-x") == Thresholds(
+        49, 50, 10, "pause", None, 300_000, True
+    )
+    assert settings.thresholds_for("claude-haiku") == Thresholds(
+        65, 69, 10, "warn", None, 300_000, True
+    )
+    assert settings.thresholds_for("gpt") == Thresholds(65, 69, 10, "auto", None, 1_000_000, True)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +64,7 @@ def test_a_models_settings_add_up_and_the_closest_name_wins():
     ],
 )
 def test_whether_the_user_chose_a_hard_threshold(tmp_path, options, environ, chosen):
-    assert resolve(options, environ, tmp_path).settings.rules_for("m").hard_is_chosen == chosen
+    assert resolve(options, environ, tmp_path).settings.thresholds_for("m").hard_is_chosen == chosen
 
 
 @pytest.mark.quick

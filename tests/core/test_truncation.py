@@ -10,7 +10,7 @@ def windows_after(usages, **fields):
     for sent, usage in zip(SENT, usages, strict=True):
         driver.accept(driver.ask(sent, **request), usage)
     verdict = driver.ask(7000, **request)
-    return verdict.window and verdict.window.tokens, verdict.tokens
+    return verdict.window and verdict.window.tokens, verdict.meter_tokens
 
 
 def test_the_plateau_is_the_window_and_the_meter_follows_the_history():

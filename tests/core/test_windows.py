@@ -1,6 +1,6 @@
 import pytest
 
-from context_guard.core.table import Figures
+from context_guard.core.window_table import Figures
 from context_guard.core.windows import FACT_SECONDS
 from context_guard.settings.table import bundled_table
 from rig.rules import Driver
@@ -109,7 +109,7 @@ def test_a_first_catalog_beats_an_older_lesson(driver):
 
 def test_a_wild_usage_figure_neither_teaches_nor_anchors(driver):
     driver.accept(driver.ask(1000), usage=3_000_000)
-    assert (window(driver), driver.ask(1000).tokens) == ((100_000, "estimate"), 1000)
+    assert (window(driver), driver.ask(1000).meter_tokens) == ((100_000, "estimate"), 1000)
 
 
 def test_a_wild_usage_figure_retracts_no_lesson(driver):

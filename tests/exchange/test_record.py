@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from context_guard.apis import sse
 from context_guard.clients import record
 from context_guard.clients.typed import Run, Typed
-from context_guard.exchange.exchange import Reach
+from context_guard.exchange.exchange import Replaceable
 from context_guard.exchange.stream import EventRelay
 from rig import formats, samples
 from rig.backend import Call
@@ -98,7 +98,7 @@ def test_in_a_reply_that_is_not_streamed(api):
     session = Session(api)
     session.fill_and_type("Next.")
     whole = json.dumps(session.backend_says(Step("Summary."))[0]).encode()
-    amended = session.send(user(ORDER), stream=False).on_body(200, whole, Reach.STATUS).body
+    amended = session.send(user(ORDER), stream=False).on_body(200, whole, Replaceable.STATUS).body
     text, _ = formats.read(amended.get("choices", [{}])[0].get("message") or amended)
     assert text.startswith("Summary.") and recorded(text) == ["The task.", "Next.?"]
 
@@ -257,7 +257,9 @@ class Person:
             text = "<conversation>\n{}\n</conversation>\n{}".format("\n\n".join(said), prior)
             messages = [{"role": "system", "content": SUMMARISER}, user(text)]
         whole = {"choices": [{"message": {"content": ""}, "finish_reason": "stop"}]}
-        amended = self.ask(messages, []).on_body(200, json.dumps(whole).encode(), Reach.STATUS)
+        amended = self.ask(messages, []).on_body(
+            200, json.dumps(whole).encode(), Replaceable.STATUS
+        )
         summary = amended.body["choices"][0]["message"]["content"] if amended else ""
         self.opening = [
             user(f"This session is being continued from a previous conversation{summary}")

@@ -43,7 +43,7 @@ def talk(guard, messages, text="OK", tokens=95_000, headers=None, **fields):
 )
 def test_questions_about_one_document_are_separate_threads(guard, hint, opening):
     verdicts = [talk(guard, [*opening, user(question)], **hint) for question in "abc"]
-    assert len({verdict.thread.id for verdict in verdicts}) == 3
+    assert len({verdict.thread_id for verdict in verdicts}) == 3
     assert [verdict.decision.action for verdict in verdicts] == ["forward"] * 3
 
 
@@ -55,7 +55,7 @@ def test_the_same_words_about_another_file_are_another_thread(guard):
         )
         for id in "ab"
     )
-    assert large.thread is not small.thread and small.tokens < 1000
+    assert large.thread_id != small.thread_id and small.meter_tokens < 1000
 
 
 def test_two_callers_with_one_opening_are_apart_from_where_they_differ(guard):
@@ -76,14 +76,16 @@ def test_cleared_output_does_not_end_a_thread(guard):
         [user("a"), call, {"role": "tool", "tool_call_id": "c", "content": text}]
         for text in ("x", "")
     )
-    assert talk(guard, before).thread is talk(guard, [*after, assistant("OK"), user("b")]).thread
+    assert (
+        talk(guard, before).thread_id == talk(guard, [*after, assistant("OK"), user("b")]).thread_id
+    )
 
 
 def test_a_thread_goes_on_from_its_summary(guard):
     history = [user("a"), assistant(DOCUMENT)]
     first = talk(guard, [*history, user("Summarise all this.")], SUMMARY)
     second = talk(guard, [user(f"So far:\n{SUMMARY}\nCarry on.")])
-    assert first.thread is second.thread and second.tokens < 100
+    assert first.thread_id == second.thread_id and second.meter_tokens < 100
 
 
 @pytest.mark.parametrize(
@@ -203,5 +205,5 @@ def test_a_real_session_with_no_id_is_one_thread_between_its_compactions(guard, 
             }
             for request in conversation["requests"]
         )
-        threads.append({guard.ask("messages", body).verdict.thread.id for body in bodies})
+        threads.append({guard.ask("messages", body).verdict.thread_id for body in bodies})
     assert [len(ids) for ids in threads] == [1, 1, 1]

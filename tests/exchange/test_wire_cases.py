@@ -64,7 +64,7 @@ def test_reasoning_that_is_sent_back_counts_once(field, details, shown):
     }
     choices = [{"message": said if shown else {"content": "ok"}}]
     reply(guard.ask("chat", {"messages": [user("a")]}), {"usage": usage, "choices": choices})
-    tokens = guard.ask("chat", {"messages": [user("a"), said, user("b")]}).verdict.tokens
+    tokens = guard.ask("chat", {"messages": [user("a"), said, user("b")]}).verdict.meter_tokens
     assert tokens == pytest.approx(30_000, rel=0.05)
 
 
@@ -88,7 +88,7 @@ def test_thinking_that_the_server_strips_does_not_count(model, fields, tokens):
         first, history.elements[-1] | {"usage": {"input_tokens": 120_000, "output_tokens": 20_001}}
     )
     history.typed("b")
-    assert guard.ask("messages", body).verdict.tokens == pytest.approx(tokens, rel=0.03)
+    assert guard.ask("messages", body).verdict.meter_tokens == pytest.approx(tokens, rel=0.03)
 
 
 def test_a_system_message_without_content_and_a_failed_compaction_hide_nothing():
@@ -130,7 +130,7 @@ def test_a_real_session_raises_no_alarm_and_is_metered_closely(shared):
             body = {"model": conversation["model"], "messages": messages[: usage["messages"]]}
             exchange = guard.ask("messages", body, {"thread-id": str(n)})
             if usage is not conversation["requests"][0]:
-                errors.append(exchange.verdict.tokens / usage["input_tokens"] - 1)
+                errors.append(exchange.verdict.meter_tokens / usage["input_tokens"] - 1)
             reply(exchange, messages[usage["messages"]] | {"usage": usage})
     ranked = sorted(map(abs, errors))
     median, p99 = ranked[len(ranked) // 2], ranked[len(ranked) * 99 // 100]

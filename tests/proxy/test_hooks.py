@@ -13,7 +13,6 @@ from context_guard.exchange.exchange import Exchange
 from context_guard.proxy.addon import ContextGuard
 from rig import samples
 from rig.canned import completed
-from rig.formats import sse
 
 
 @pytest.fixture
@@ -45,7 +44,7 @@ def send(addon, options):
         addon.responseheaders(flow)
         if callable(flow.response.stream):
             flow.response.stream(completed(tokens))
-        addon.response(flow)
+        asyncio.run(addon.response(flow))
         return flow
 
     return send
@@ -75,23 +74,6 @@ def test_a_finished_flow_lets_go_of_its_parsed_request(send, monkeypatch):
 def test_the_users_own_mark_and_comment_stay(send):
     flow = send(100, comment="mine", marked=":star:")
     assert (flow.comment, flow.marked) == ("mine", ":star:")
-
-
-def test_our_headers_are_off_the_flow_only_while_it_streams(addon, options):
-    body = b'{"model": "m", "stream": true, "input": "hi"}'
-    flow = tflow.tflow(req=tutils.treq(method=b"POST", path=b"/v1/responses", content=body))
-    asyncio.run(addon.request(flow))
-    response = flow.response = tutils.tresp()
-    addon.responseheaders(flow)
-    sent = response.headers.fields
-    response.stream(sse({"type": "response.output_text.delta", "delta": "a"}))
-    assert [*response.headers] == ["header-response", "transfer-encoding"]
-    response.stream(completed(5))
-    response.stream(b"")
-    assert set(response.headers.fields) == set(sent), "before any addon's response hook"
-    addon.response(flow)
-    assert response.stream is True, "so that a late chunk cannot take them off again"
-    assert sorted(response.headers.fields) == sorted(sent)
 
 
 def test_other_traffic_is_streamed_and_otherwise_left_alone(send):

@@ -51,7 +51,7 @@ def test_the_estimate_for_claude_is_near_its_real_usage(shared, guard, canned):
         hosted = "mcp_servers" in body or any("type" in tool for tool in body.get("tools", []))
         media = entry.images or '"document"' in request
         if (entry.input_tokens or 0) >= 500 and not hosted and not media:
-            errors.append(entry.makeup.total / entry.input_tokens - 1)
+            errors.append(entry.by_kind.total / entry.input_tokens - 1)
     typical = median(map(abs, errors))
     print(f"{len(errors)} requests: median {typical:.1%}, {min(errors):+.0%} to {max(errors):+.0%}")
     assert len(errors) > 40 and typical < 0.03 and -0.3 < min(errors) < max(errors) < 0.4

@@ -6,7 +6,8 @@ import json
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
 from context_guard.apis.bodies import Bodies
-from context_guard.exchange.exchange import Exchange, Reach
+from context_guard.apis.rewriting import Rewriter
+from context_guard.exchange.exchange import Exchange, Replaceable
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.settings.model import Settings
@@ -27,6 +28,10 @@ def read(api, body, bodies=None):
     return body, body.request(head)
 
 
+def rewritten(body, request, changes):
+    return Rewriter().rewrite(body, request, changes)
+
+
 class Offline:
     def __init__(self, **settings):
         self.runtime = Runtime(Settings(**settings))
@@ -37,7 +42,7 @@ class Offline:
 
         async def begin():
             parsed = await self.runtime.read(api_for(head.path), head, encoded(body))
-            return await Exchange.begin(self.runtime, head, parsed, Reach.STATUS)
+            return await Exchange.begin(self.runtime, head, parsed, Replaceable.STATUS)
 
         return asyncio.run(begin())
 

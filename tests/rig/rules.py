@@ -2,16 +2,18 @@
 
 from itertools import count
 
+from context_guard.core.changes import places_of
 from context_guard.core.guard import Guard
-from context_guard.core.items import Item, Makeup, Part, typed_message
+from context_guard.core.items import Item, Part, TokensByKind, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Refusal, Reply, Request, Unit, Usage
-from context_guard.core.rules import Action, Mode, Rules
-from context_guard.core.table import Figures, Table
+from context_guard.core.shortening import shortened
+from context_guard.core.thresholds import Action, Mode, Thresholds
+from context_guard.core.window_table import Figures, WindowTable
 
 AGENT = {"habits": Habits(resends_chain=True, counts_low=True), "possible": set(Action)}
 RECOVERS = {"habits": Habits(recovers_alone=True), "possible": set(Action)}
 SCRIPT = {"habits": None, "possible": {Action.PAUSE, Action.OVERFLOW, Action.RETRY}}
-TABLE = Table(
+TABLE = WindowTable(
     {
         "m": Figures(100_000, 100_000),
         "big": Figures(100_000, 400_000),
@@ -22,13 +24,13 @@ _keys = count(10**9)
 
 
 def item(part, tokens, call="", key=None):
-    return Item(key or next(_keys), Part[part.upper()], tokens, 4 * tokens, call)
+    return Item(key or next(_keys), Part[part.upper()], tokens, 4 * tokens, 4 * tokens, call)
 
 
 class Driver:
     def __init__(self, mode="auto", repeat=10, **in_tokens):
-        self.guard = Guard(TABLE, lambda _: self.rules)
-        self.rules = Rules(65, 69, repeat, Mode(mode), **in_tokens)
+        self.guard = Guard(TABLE, lambda _: self.thresholds)
+        self.thresholds = Thresholds(65, 69, repeat, Mode(mode), **in_tokens)
         self.now = 1_000_000
         self._possible = {}
 
@@ -47,19 +49,22 @@ class Driver:
         origin = Origin("c", thread, typed=typed_message(items), **who)
         preamble = [item("instructions", preamble, key=3)]
         size = sum(item.bytes for item in items)
-        request = Request(host, model, items, preamble, Kind(kind), origin, size, **fields)
+        places = places_of(items)
+        request = Request(host, model, items, places, preamble, Kind(kind), origin, size, **fields)
         self.now += 1
         verdict = self.guard.assess(request, self.now, possible)
-        self._possible[verdict.thread.id] = possible
-        return verdict.shortened() if verdict.decision.action == "forward" else verdict
+        self._possible[verdict.thread_id] = possible
+        return shortened(verdict) if verdict.decision.action == "forward" else verdict
 
     def accept(self, verdict, usage=None, output=0, **fields):
-        usage = Usage(verdict.size if usage is None else usage, output)
-        self.guard.on_reply(verdict, Reply(usage, Makeup(messages=output), **fields), self.now)
+        usage = Usage(verdict.sent_tokens if usage is None else usage, output)
+        self.guard.on_reply(
+            verdict, Reply(usage, TokensByKind(messages=output), **fields), self.now
+        )
         return verdict
 
     def reject(self, verdict, limit=None, unit="tokens", output=0):
-        refusal, possible = Refusal(Unit(unit), limit, output), self._possible[verdict.thread.id]
+        refusal, possible = Refusal(Unit(unit), limit, output), self._possible[verdict.thread_id]
         return self.guard.on_refusal(verdict, refusal, self.now, possible)
 
     def turn(self, tokens, **fields):

@@ -1,7 +1,5 @@
 """Wire formats. To add one, write its package and list it here."""
 
-from functools import lru_cache
-
 from context_guard.apis.base import Api
 from context_guard.apis.chat import CHAT
 from context_guard.apis.gemini import CODE_ASSIST, GEMINI
@@ -9,10 +7,8 @@ from context_guard.apis.messages import MESSAGES
 from context_guard.apis.responses import RESPONSES
 
 APIS = RESPONSES, MESSAGES, CHAT, CODE_ASSIST, GEMINI
-_BY_ENDING = {ending: api for api in APIS for ending in api.routes}
 
 
-@lru_cache(maxsize=64)
 def api_for(path: str) -> Api | None:
     """Model traffic is known by the end of its path, on any host."""
-    return next((api for ending, api in _BY_ENDING.items() if path.endswith(ending)), None)
+    return next((api for api in APIS if path.endswith(tuple(api.routes))), None)

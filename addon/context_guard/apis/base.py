@@ -1,8 +1,12 @@
-"""What each wire format provides: its requests read and changed, its replies read and written."""
+"""What each wire format provides, so that the rest of the guard need not know any of them.
+
+`Requests` turns a history into items and carries out edits on it. A `Reader` follows one reply. A
+`Writer` renders the guard's own answers. An `Api` bundles the three with the paths that they serve.
+"""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple
@@ -12,13 +16,13 @@ from uuid import uuid4
 from msgspec import Struct
 
 from context_guard.apis import sse, wire
+from context_guard.apis.edits import Content, Edits
 from context_guard.apis.sizer import Sizer, texts
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Json
-from context_guard.core.items import Changes, Item
+from context_guard.core.items import Item
 from context_guard.core.model import Kind, Outcome, Request
-
-Elements = Iterable[Sequence[Item]]
+from context_guard.estimate.families import Family
 
 OWN_MARK = "ctxguard"
 """In the id or the error of every answer, so that another guard on the way learns nothing."""
@@ -26,6 +30,8 @@ _MOST_TRANSCRIBED = 32 * 2**20
 
 
 class Head(Struct, frozen=True):
+    """All of a request but its body."""
+
     host: str
     path: str
     headers: Mapping[str, str]
@@ -55,8 +61,6 @@ class Streaming(Enum):
 class Requests(ABC):
     history: tuple[str, ...]
     """The path to the field that holds the conversation."""
-    first_keys = "role"
-    """A pattern for the keys that its elements tend to begin with, and their parts do not."""
 
     @abstractmethod
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...
@@ -66,16 +70,16 @@ class Requests(ABC):
         """The request with what its other fields say."""
 
     @abstractmethod
-    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json | None:
+    def contents(self, element: Json) -> Sequence[Content]:
+        """What each of the element's items holds."""
+
+    @abstractmethod
+    def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
         """None leaves the element out."""
 
-    def changed(
-        self, elements: Elements, changes: Changes, load: Callable[[int], Json]
-    ) -> Iterator[tuple[int, Json | None]]:
-        """The place of each element that differs, with what it becomes."""
-        for at, items in enumerate(elements):
-            if any(item.key in changes for item in items):
-                yield at, self.change(load(at), items, changes)
+    def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
+        """The elements that refer to a reply of the guard's own."""
+        return []
 
     def model(self, head: Head, fields: Json) -> str:
         return wire.label(fields.get("model") or head.model)
@@ -101,8 +105,6 @@ class Reader(ABC):
 
     notable: ClassVar[re.Pattern[bytes]]
     """Only events in which this is found are parsed."""
-    routine: ClassVar[re.Pattern[bytes]] = sse.NO_EVENT
-    """Matches the usual chunk of a stream: one that ends an event and holds nothing notable."""
 
     opened = False
     """The event that opens the reply has passed."""

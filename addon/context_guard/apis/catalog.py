@@ -4,7 +4,7 @@ from typing import Any
 
 from context_guard.apis.errors import plausible_limit
 from context_guard.apis.wire import Json, label
-from context_guard.core.table import Figures, Table
+from context_guard.core.window_table import Figures, WindowTable
 from context_guard.core.windows import ANY_MODEL
 
 CATALOG_ROUTE = "/models"
@@ -23,7 +23,7 @@ _TOTAL_KEYS = (
 _MOST_MODELS = 2000
 
 
-def read_catalog(body: Any, table: Table) -> dict[str, Figures]:
+def read_catalog(body: Any, table: WindowTable) -> dict[str, Figures]:
     lists = [body.get("models"), body.get("data")] if isinstance(body, dict) else [body]
     entries = [entry for found in lists if isinstance(found, list) for entry in found]
     catalog = {}

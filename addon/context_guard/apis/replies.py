@@ -8,7 +8,8 @@ from context_guard.apis.sizer import key_and_size
 
 WINDOW_EXCEEDED = "model_context_window_exceeded"
 
-_SHORTEST_QUOTE = 40
+_SHORTEST_LINE = 40
+"""A shorter line is too common to tell one summary from another."""
 
 
 def streamed_text(transcript: bytes, key: str) -> str:
@@ -18,12 +19,12 @@ def streamed_text(transcript: bytes, key: str) -> str:
     return str(wire.parse(b'"%b"' % b"".join(_values_of(key).findall(transcript))))
 
 
-def quotes(text: str) -> list[int]:
+def line_hashes(text: str) -> list[int]:
     return [key_and_size(line)[0] for line in _lines(text)]
 
 
-def longest_quote(text: str) -> int:
-    return sum(quotes(max(_lines(text), key=len, default="")))
+def longest_line_hash(text: str) -> int:
+    return sum(line_hashes(max(_lines(text), key=len, default="")))
 
 
 def hash_of_calls(arguments: str) -> int:
@@ -31,7 +32,7 @@ def hash_of_calls(arguments: str) -> int:
 
 
 def _lines(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.splitlines()) if len(line) >= _SHORTEST_QUOTE]
+    return [line for line in map(str.strip, text.splitlines()) if len(line) >= _SHORTEST_LINE]
 
 
 @cache

@@ -5,22 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec.json import Encoder
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from context_guard.apis.memo import Memo
 from context_guard.apis.wire import Json, label
-from context_guard.core.items import Item, Items, Part, totals
+from context_guard.core.items import Item, Part
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import ATTACHMENT_TOKENS, encrypted_tokens, image_tokens
 from context_guard.estimate.text import text_tokens
 
 FRAMING = 4
 """The role and delimiters around each message."""
-MARKER_TOKENS = 12
+PLACEHOLDER_TOKENS = 12
 """What stands where something was dropped."""
 
 _encode = Encoder().encode
-_REMEMBERED_PREAMBLES = 64
-_REMEMBERED_REASONING = 50_000
+_REMEMBERED_PREAMBLES = 32
+_REMEMBERED_REASONING = 25_000
 _BINARY = re.compile(r"data:[\w/+.-]+;base64,|[A-Za-z0-9+/]{512}")
 _UNSEEN_BY_THE_MODEL = re.compile(r"(?:.*_)?id|type|status|cache_control|.*metadata.*")
 _SEALED = re.compile(r"encrypted|signature|thinking|reasoning|role$|data$")
@@ -33,26 +35,19 @@ class Sizer:
 
     def __init__(self, family: Family) -> None:
         self.family = family
-        self._preambles: dict[int, list[Item]] = {}
-        self._reported: dict[int, int] = {}
+        self._preambles: Memo[int, list[Item]] = Memo(_REMEMBERED_PREAMBLES)
+        self._reported: Memo[int, int] = Memo(_REMEMBERED_REASONING)
 
-    def item(
-        self,
-        part: Part,
-        source: Any,
-        tokens: int,
-        call: str = "",
-        tool: str = "",
-        *,
-        rigid: bool = False,
-        stub: int = 0,
-    ) -> Item:
+    def item(self, part: Part, source: Any, tokens: int, **fields: Any) -> Item:
         """`tokens` are o200k's, and `source` is all of the item's content."""
         key, size = key_and_size(source)
-        return Item(key, part, round(tokens * self.family.scale), size, call, tool, rigid, stub)
+        return Item(key, part, round(tokens * self.family.scale), size, **fields)
+
+    def text(self, part: Part, source: Any, text: str, framing: int, **fields: Any) -> Item:
+        return self.item(part, source, framing + text_tokens(text), length=len(text), **fields)
 
     def content(
-        self, part: Part, source: Json, field: str, framing: int, call: str = "", stub: int = 0
+        self, part: Part, source: Json, field: str, framing: int, **fields: Any
     ) -> list[Item]:
         """One item for the text in `source[field]`, and then one for each image or file in it."""
         content = source.get(field)
@@ -61,77 +56,56 @@ class Sizer:
             wrapped = len(content) == 1 and is_plain_text(content[0])
             content = content[0]["text"] if wrapped else [*map(_unmarked, content)]
             source = source | {field: content}
-        key, size = key_and_size(source)
-        scale = self.family.scale
-        if type(content) is str:
-            tokens = round((framing + text_tokens(content)) * scale)
-            return [Item(key, part, tokens, size, call, "", False, stub)]
+        item = self.text(part, source, "\n".join(texts(content)), framing, **fields)
+        if type(content) is not list:
+            return [item]
+        attached = enumerate(filter(is_attachment, content))
+        media = [self.attachment(piece, item.key ^ n, item.call) for n, piece in attached]
+        unknown = [p for p in content if type(p.get("text")) is not str and not is_attachment(p)]
+        tokens = item.tokens + round(opaque_tokens(unknown) * self.family.scale)
+        size = max(1, item.bytes - sum(one.bytes for one in media))
+        return [replace(item, tokens=tokens, bytes=size, uncuttable=bool(unknown)), *media]
 
-        tokens, rigid = framing, False
-        media: list[Item] = []
-        for piece in () if content is None else content:
-            if type(text := piece.get("text")) is str:
-                tokens += text_tokens(text)
-            elif attached := self.attachment(piece, key ^ len(media), call):
-                media.append(attached)
-                size -= attached.bytes
-            else:
-                tokens, rigid = tokens + opaque_tokens(piece), True
-        return [Item(key, part, round(tokens * scale), max(size, 1), call, "", rigid, stub), *media]
-
-    def attachment(self, piece: Json, seed: int, call: str = "") -> Item | None:
+    def attachment(self, piece: Json, seed: int, call: str = "") -> Item:
         """`seed` tells an image from the same one sent again."""
-        if is_image(piece):
-            holder = piece.get("source") or piece.get("image_url") or {}
-            holder = holder if isinstance(holder, dict) else piece | {"url": holder}
-            source = holder.get("data") or holder.get("url") or ""
-            unscaled = holder.get("detail") == "original"
-            tokens = image_tokens(source, self.family.vision, unscaled=unscaled)
-            key, size = key_and_size(piece, seed)
-            return Item(key, Part.IMAGE, tokens, size, call, stub=MARKER_TOKENS)
-        inline = (piece.get("source") or {}).get("type") in ("text", "content")
-        if (piece.get("type") in _FILES and not inline) or _holds_binary(piece):
-            key, size = key_and_size(piece, seed)
-            return Item(key, Part.FILE, ATTACHMENT_TOKENS, size, call)
-        return None
+        key, size = key_and_size(piece, seed)
+        if not is_image(piece):
+            return Item(key, Part.FILE, ATTACHMENT_TOKENS, size, call=call)
+        holder = piece.get("source") or piece.get("image_url") or {}
+        holder = holder if isinstance(holder, dict) else piece | {"url": holder}
+        source = holder.get("data") or holder.get("url") or ""
+        unscaled = holder.get("detail") == "original"
+        tokens = image_tokens(source, self.family.vision, unscaled=unscaled)
+        return Item(key, Part.IMAGE, tokens, size, call=call, placeholder_tokens=PLACEHOLDER_TOKENS)
 
     def preamble(self, instructions: Any, tools: list[Json]) -> list[Item]:
         key = xxh3_64_intdigest(_encode([instructions, tools]))
+        self._preambles.make_room()
         if (known := self._preambles.get(key)) is None:
             known = self.definitions(tools)
             if instructions:
                 known += self.content(Part.INSTRUCTIONS, {"text": instructions}, "text", 0)
             if tools and self.family.tool_prompt:
                 known.append(Item(0, Part.DEFINITION, self.family.tool_prompt, 0))
-            known = Items(known, totals(known))
-            remember(self._preambles, key, known, _REMEMBERED_PREAMBLES)
-        return known
+        return self._preambles.put(key, known)
 
     def definitions(self, tools: list[Json]) -> list[Item]:
         """Deferred tools stay out of the context until the model asks for them."""
         return [
-            self.item(Part.DEFINITION, tool, json_tokens(tool), tool=_name_of(tool))
+            self.text(Part.DEFINITION, tool, json_text(tool), 0, tool=_name_of(tool))
             for tool in tools
             if not tool.get("defer_loading")
         ]
 
     def sealed(self, blob: str) -> int:
         """The tokens in encrypted reasoning: as its reply reported, or else by its length."""
-        reported = self._reported and self._reported.get(key_and_size(blob)[0])
-        return reported or encrypted_tokens(blob)
+        return self._reported.get(key_and_size(blob)[0]) or encrypted_tokens(blob)
 
     def on_reasoning(self, blobs: list[str], tokens: int) -> None:
         length = sum(map(len, blobs))
+        self._reported.make_room()
         for blob in blobs:
-            share = tokens * len(blob) // length
-            remember(self._reported, key_and_size(blob)[0], share, _REMEMBERED_REASONING)
-
-
-def remember(memory: dict[int, Any], key: int, value: Any, most: int) -> None:
-    # Starting afresh, unlike evicting, is safe while another thread reads a large request.
-    if len(memory) >= most:
-        memory.clear()
-    memory[key] = value
+            self._reported.put(key_and_size(blob)[0], tokens * len(blob) // length)
 
 
 def key_and_size(source: Any, seed: int = 0) -> tuple[int, int]:
@@ -145,8 +119,8 @@ def _unmarked(source: Any) -> Any:
     return source
 
 
-def json_tokens(value: Any) -> int:
-    return text_tokens(_encode(value).decode()) if value else 0
+def json_text(value: Any) -> str:
+    return _encode(value).decode() if value else ""
 
 
 def opaque_tokens(value: Any) -> int:
@@ -169,6 +143,14 @@ def visible_texts(value: Any) -> list[str]:
 
 def is_image(piece: Json) -> bool:
     return piece.get("type") in _IMAGES
+
+
+def is_attachment(piece: Json) -> bool:
+    """An image, or a file whose text the request does not show."""
+    if type(piece.get("text")) is str:
+        return False
+    inline = (piece.get("source") or {}).get("type") in ("text", "content")
+    return is_image(piece) or (piece.get("type") in _FILES and not inline) or _holds_binary(piece)
 
 
 def is_plain_text(piece: Json) -> bool:

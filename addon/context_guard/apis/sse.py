@@ -5,7 +5,6 @@ import re
 from context_guard.apis.wire import MOST_BYTES, Unreadable
 
 DONE = b"[DONE]"
-NO_EVENT = re.compile(rb"(?!)")
 
 # A line ends in LF, CR or CRLF, so every blank line shows as one of these.
 _BLANK_LINES = b"\n\n", b"\r\r", b"\n\r"

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
-from msgspec import MsgspecError, Raw
+from msgspec import MsgspecError
 from msgspec.json import Decoder, encode
 
 Json = dict[str, Any]
@@ -21,6 +21,7 @@ _ANYTHING: Decoder[Any] = Decoder()
 _FAULTS = MsgspecError, UnicodeDecodeError, RecursionError
 _NOT_JSON = "it is not the JSON expected, or is nested too deep"
 _SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
+_UP_TO_A_CONTAINER = re.compile(rb'(?:[^"\[{]++|"(?:[^"\\]++|\\.)*+"?)*+(?:[\[{]|\Z)', re.DOTALL)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _PLAIN_ID = re.compile(r"[\w.:/@-]{1,200}", re.ASCII)
 
@@ -33,7 +34,7 @@ def check_limits(data: bytes) -> None:
     if len(data) > MOST_BYTES:
         raise Unreadable("it is over 64 MiB")
     # Parsed, an empty list takes twenty times the room that it does on the wire.
-    if len(data) > 2 * _MOST_CONTAINERS and _containers(data) > _MOST_CONTAINERS:
+    if len(data) > 2 * _MOST_CONTAINERS and _has_too_many_containers(data):
         raise Unreadable("it holds over a million arrays and objects")
 
 
@@ -50,17 +51,12 @@ def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
         raise Unreadable(_NOT_JSON) from None
 
 
-def parse_each(pieces: Iterable[Raw]) -> Iterator[Any]:
-    """The pieces are from `parse`, which has seen to the limits and the surrogates."""
-    try:
-        yield from map(_ANYTHING.decode, pieces)
-    except _FAULTS:
-        raise Unreadable(_NOT_JSON) from None
-
-
-def _containers(data: bytes) -> int:
+def _has_too_many_containers(data: bytes) -> bool:
+    """A sample settles the usual case. Source code is full of brackets, so only then count."""
     sample = data[::_STRIDE]
-    return _STRIDE * (sample.count(b"[") + sample.count(b"{"))
+    if _STRIDE * (sample.count(b"[") + sample.count(b"{")) <= _MOST_CONTAINERS:
+        return False
+    return any(islice(_UP_TO_A_CONTAINER.finditer(data), _MOST_CONTAINERS + 1, None))
 
 
 def parse_object(data: bytes) -> Json:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import zip_longest
 
 from context_guard.core.model import Kind
-from context_guard.core.threads import Thread
+from context_guard.core.thread import Thread
 from context_guard.display import story
 from context_guard.store import reading
 from context_guard.store.database import Database
@@ -37,7 +37,7 @@ class History:
     @property
     def name(self) -> str:
         """Empty if nothing but its id tells it from the others."""
-        place = self.thread.place
+        place = self.thread.labels
         return place.label or re.split(r"[/\\]", place.folder.rstrip("/\\"))[-1]
 
     @property
@@ -46,7 +46,7 @@ class History:
 
     @cached_property
     def story(self) -> story.Story:
-        return story.story(self.thread.contents, story.events(self.entries))
+        return story.story(self.thread.by_tool, story.events(self.entries))
 
     @cached_property
     def steps(self) -> list[tuple[Entry, int]]:
@@ -63,5 +63,5 @@ def _growth(before: Entry, after: Entry | None) -> int:
     following = after.tokens - size if after else 0
     # A pinned meter reads as full whatever the request's size, so then compare the estimates.
     if after and any(entry.tokens == entry.window for entry in (before, after)):
-        following = after.makeup.total - before.makeup.total
+        following = after.by_kind.total - before.by_kind.total
     return max(0, before.tokens_after - size, following)

@@ -8,7 +8,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from context_guard.core.rules import Rules
+from context_guard.core.thresholds import Thresholds
 from context_guard.display.words import DEEDS, rounded
 from context_guard.settings import places
 from context_guard.settings.errors import SettingsError
@@ -62,7 +62,7 @@ def _line(confdir: Path, name: str | None) -> str | None:
 
 def _gauge(last: lookup.Row, deed: lookup.Row | None) -> str:
     tokens, window = last["tokens_after"], last["window"]
-    level = Rules.recorded_in(last).level(tokens, window)
+    level = Thresholds.recorded_in(last).level(tokens, window)
     size = f"{rounded(tokens)}, window unknown"
     if window:
         size = f"{100 * tokens / window:.0f}% | {rounded(tokens)} of {rounded(window)}"

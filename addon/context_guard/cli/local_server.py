@@ -11,7 +11,7 @@ from context_guard.apis import wire
 from context_guard.apis.catalog import read_catalog
 from context_guard.cli.setup import Finding, Setup
 from context_guard.core.model import Request
-from context_guard.core.table import Table
+from context_guard.core.window_table import WindowTable
 from context_guard.core.windows import ANY_MODEL, EVERYONE
 
 # Ollama's, LM Studio's, and that of llama-server, vLLM and LiteLLM.
@@ -52,6 +52,6 @@ def _loaded_windows(root: str) -> dict[str, int]:
             suppress(OSError, ValueError, HTTPException),
             direct.open(root + path, timeout=_SECONDS) as reply,
         ):
-            if catalog := read_catalog(wire.parse(reply.read(wire.MOST_BYTES)), Table()):
+            if catalog := read_catalog(wire.parse(reply.read(wire.MOST_BYTES)), WindowTable()):
                 return {model: figures.window for model, figures in catalog.items()}
     return {}

@@ -15,7 +15,7 @@ from context_guard.store import lookup
 
 def show(setup: Setup, name: str | None, *, as_json: bool) -> None:
     history = _find(setup, name)
-    now, last, makeup = gauge(history), history.last, history.last_turn.makeup
+    now, last, makeup = gauge(history), history.last, history.last_turn.by_kind
     peak = max(entry.reached for entry in history.entries)
     if as_json:
         more = {"peak": peak, "requests": len(history.entries), "makeup": makeup._asdict()}

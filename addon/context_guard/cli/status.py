@@ -13,8 +13,8 @@ from rich.text import Text
 
 from context_guard.cli.history import History
 from context_guard.cli.setup import Setup, console
-from context_guard.core.rules import Level
 from context_guard.core.threads import IDLE_SECONDS
+from context_guard.core.thresholds import Level
 from context_guard.display.words import bar
 from context_guard.store import reading
 
@@ -65,8 +65,8 @@ def gauge(history: History) -> Gauge:
     tokens, window = last.tokens_after, last.window
     percent = 100 * tokens / window if window else None
     pace = fmean([growth for _, growth in history.steps[-_RECENT_STEPS:] if growth] or [0])
-    room = None if (hard := last.rules.hard_at(window)) is None else max(0, hard - tokens)
-    place = history.thread.place
+    room = None if (hard := last.thresholds.hard_at(window)) is None else max(0, hard - tokens)
+    place = history.thread.labels
     return Gauge(
         last.thread,
         last.host,
@@ -76,7 +76,7 @@ def gauge(history: History) -> Gauge:
         window,
         last.window_source,
         None if percent is None else round(percent, 1),
-        last.rules.level(tokens, window),
+        last.thresholds.level(tokens, window),
         0 if room == 0 else int(room // pace) if room and pace else None,
         last.at,
         place.folder or None,
@@ -96,7 +96,7 @@ def _active(setup: Setup) -> list[History]:
 
 def _by_family(histories: list[History]) -> list[tuple[bool, History]]:
     """Subagents under the thread that started it all, and the most recently active family first."""
-    parents = {history.thread.id: history.thread.place.parent for history in histories}
+    parents = {history.thread.id: history.thread.labels.parent for history in histories}
     families: dict[str, list[tuple[bool, History]]] = {}
     for history in histories:
         line = [history.thread.id]

@@ -1,4 +1,8 @@
-"""What each client's module provides."""
+"""What each client's module provides.
+
+A `Client` recognises its own requests, says which text in them a person typed, and knows the
+answer that its agent understands for each of the guard's actions.
+"""
 
 import math
 import re
@@ -15,7 +19,7 @@ from context_guard.apis.body import OPENING_MESSAGES, Body
 from context_guard.clients.program import Program
 from context_guard.core.items import Part, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
 from context_guard.estimate.text import text_tokens
 
@@ -39,7 +43,9 @@ class Occasion(NamedTuple):
     verdict: Verdict
     notice: str
     reply_id: str
-    """One that the backend knows."""
+    """The id of a reply that the backend knows."""
+    last_input: int
+    """The input tokens that the backend last reported."""
 
 
 class Client(ABC):
@@ -76,13 +82,14 @@ class Client(ABC):
 
     def unnamed(self, body: Body, request: Request, habits: Habits) -> Request:
         """The claim of an agent that names no thread, and shows no sure sign of a person."""
-        origin = Origin(self.name, "", habits, attended=False, quotes=body.opening_quotes)
-        has_tools = any(item.part is Part.DEFINITION for item in request.preamble)
-        return replace(request, origin=origin, kind=Kind.TURN if has_tools else Kind.SIDE)
+        origin = Origin(
+            self.name, "", habits, attended=False, opening_line_hashes=body.opening_line_hashes
+        )
+        return replace(request, origin=origin, kind=Kind.TURN if request.has_tools else Kind.SIDE)
 
     def folder(self, body: Body) -> str:
         path = re.compile(rf"(?:{self.folder_sign})((?:/|[A-Za-z]:\\)[^\n<]*)")
-        places = range(min(len(body.counts), _MOST_PROMPT_MESSAGES))
+        places = range(min(len(body.elements), _MOST_PROMPT_MESSAGES))
         opening = (body.texts(at) for at in places if body.parts(at) & _PROMPT)
         texts = chain([body.system], chain.from_iterable(opening))
         found = next(filter(None, map(path.search, texts)), None)
@@ -138,9 +145,7 @@ class Client(ABC):
 
 def say_notice(occasion: Occasion) -> Say:
     # Clients meter themselves by the last usage they saw, and zeros would reset that.
-    anchor = occasion.verdict.thread.meter.anchor
-    tokens = anchor.usage.input if anchor else occasion.verdict.size
-    return Say(occasion.notice, id=occasion.reply_id, input_tokens=tokens)
+    return Say(occasion.notice, id=occasion.reply_id, input_tokens=occasion.last_input)
 
 
 def stop_with_notice(occasion: Occasion) -> Answer:

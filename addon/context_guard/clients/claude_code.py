@@ -14,7 +14,7 @@ from context_guard.clients.base import Client, Occasion
 from context_guard.clients.claude_code_program import ClaudeCodeProgram
 from context_guard.core.items import FROM_THE_MODEL, Part
 from context_guard.core.model import Habits, Kind, Origin, Request, Unit
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _HABITS = Habits(recovers_alone=True, turns_between_compactions=3)
 _CLASSES = {"main": Kind.TURN, "subagent": Kind.TURN, "compaction": Kind.COMPACTION}
@@ -67,11 +67,11 @@ _NOT_SUMMARY = re.compile(r"\A\s*<analysis>.*?</analysis>|</?summary>", re.DOTAL
 def _too_long(occasion: Occasion) -> Error:
     """The backend's own wording is what makes Claude Code compact and try again."""
     verdict = occasion.verdict
-    window = verdict.window.tokens if verdict.window else None
-    tokens, limit = verdict.tokens, verdict.rules.hard_at(window)
+    window = verdict.window_tokens
+    tokens, limit = verdict.meter_tokens, verdict.thresholds.hard_at(window)
     if refusal := verdict.refusal:  # It decides by these figures how much to drop.
         stated = refusal.room if refusal.unit is Unit.TOKENS else None
-        tokens, limit = refusal.tokens or verdict.size, stated or window
+        tokens, limit = refusal.tokens or verdict.sent_tokens, stated or window
     most = min(int(limit or tokens), tokens - 1)
     message = f"prompt is too long: {tokens} tokens > {most} maximum (ctxguard)"
     return Error("invalid_request_error", message)
@@ -121,7 +121,7 @@ class ClaudeCode(Client):
 
     def typed_in(self, body: Body, at: int) -> list[str]:
         """A custom command is followed by its template, of which the person typed only the call."""
-        if b"Launching skill: " in body.bytes_of(at) and Part.OUTPUT in body.parts(at):
+        if b"Launching skill: " in body.elements[at] and Part.OUTPUT in body.parts(at):
             return []  # The text beside that output is the skill's own.
         typed, command = [], None
         for text in body.texts(at):
@@ -139,6 +139,6 @@ class ClaudeCode(Client):
 def _kind_by_shape(body: Body, request: Request) -> Kind:
     tools = len(wire.array(body.fields, "tools"))
     title = tools == 0 and not request.parent  # A message thread keeps the tools on the server.
-    web_search = tools == 1 and len(body.counts) == 1 and not request.parent
+    web_search = tools == 1 and len(body.elements) == 1 and not request.parent
     aside = any(sign in text for text in body.last_user_texts for sign in _SIDE_SIGNS)
     return Kind.SIDE if title or web_search or aside else Kind.TURN

@@ -11,7 +11,7 @@ from context_guard.apis.body import Body
 from context_guard.clients.base import RETRYING, Client, Occasion, Words, too_long
 from context_guard.clients.program import Additions, Launch, Program
 from context_guard.core.model import Habits, Kind, Origin, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _METADATA = "x-codex-turn-metadata"
 _HABITS = Habits(resends_chain=True, counts_low=True)

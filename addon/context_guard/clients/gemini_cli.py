@@ -8,7 +8,7 @@ from context_guard.clients import base
 from context_guard.clients.base import Client, Words
 from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _SUMMARY_PROMPT = "You are a specialized system component responsible for distilling chat history"
 
@@ -26,7 +26,13 @@ class GeminiCli(Client):
     answers: ClassVar = {Action.PAUSE: base.say_notice, Action.OVERFLOW: base.stop_with_notice}
     words = Words(compact="/compress", own_limit="model.compressionThreshold")
     folder_sign = r"Workspace Directories:\*\*\s+- "
-    own_texts = "<session_context>", "Generate a new <state_snapshot>", "System: Please continue"
+    own_texts = (
+        "<session_context>",
+        "Generate a new <state_snapshot>",
+        "A previous <state_snapshot>",
+        "Critically evaluate the <state_snapshot>",
+        "System: Please continue",
+    )
     summary_openings = ("<state_snapshot>",)
     summary_system = rf"\s*{_SUMMARY_PROMPT}"
 

@@ -3,9 +3,9 @@
 from shlex import quote
 
 from context_guard.clients.base import Words
-from context_guard.core import policy
 from context_guard.core.model import Unit
-from context_guard.core.rules import Action
+from context_guard.core.reasons import Reason
+from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
 
 PREFIX = "[ctxguard]"
@@ -14,10 +14,10 @@ PREFIX = "[ctxguard]"
 def gauge(verdict: Verdict) -> str:
     window = verdict.window
     if window is None:
-        return f"{verdict.tokens:,} tokens, window unknown"
+        return f"{verdict.meter_tokens:,} tokens, window unknown"
     return (
         f"{verdict.percent:.1f}% full "
-        f"({verdict.tokens:,} of {window.tokens:,} tokens; window source: {window.source})"
+        f"({verdict.meter_tokens:,} of {window.tokens:,} tokens; window source: {window.source})"
     )
 
 
@@ -34,10 +34,10 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
     if verdict.decision.action is Action.PAUSE:
         return _pause(verdict, words, message_kept=message_kept)
     reason, model = verdict.decision.reason, verdict.request.model or "the model"
-    if reason == policy.LOOPS:
+    if reason is Reason.LOOPS:
         return f"{PREFIX} Stopped, because {reason}. Check {words.own_limit}."
     remedy = _either(words)
-    if reason in (policy.NO_ROOM, policy.MESSAGE_TOO_LARGE):
+    if reason in (Reason.NO_ROOM, Reason.MESSAGE_TOO_LARGE):
         remedy = f"Only {words.clear} helps, or a model with a larger window."
     unit = verdict.refusal.unit if verdict.refusal else Unit.TOKENS
     excess = (
@@ -57,10 +57,10 @@ def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
             if message_kept
             else f"Your message may not outlive {words.compact}, so repeat it afterwards."
         )
-    if verdict.rules.repeat and (verdict.percent or 0) < 100:
+    if verdict.thresholds.repeat and (verdict.percent or 0) < 100:
         sentences.append("Send again to carry on as it is.")
-    most = verdict.rules.hard_tokens
-    past = f", past hard_tokens ({most:,})" if most and verdict.tokens >= most else ""
+    most = verdict.thresholds.hard_tokens
+    past = f", past hard_tokens ({most:,})" if most and verdict.meter_tokens >= most else ""
     return (
         f"{PREFIX} Paused: the context of {verdict.request.model or 'the model'} is "
         f"{gauge(verdict)}{past}. This request was not sent.\n\n{' '.join(sentences)}"

@@ -13,7 +13,7 @@ from context_guard.clients.base import Client, Occasion, Words
 from context_guard.clients.program import Launch, Program
 from context_guard.core.items import Part
 from context_guard.core.model import Habits, Kind, Origin, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _HABITS = Habits(recovers_alone=True, summarises_unseen=True)
 _FLATTENED = "Here is the conversation so far:"
@@ -89,9 +89,9 @@ class OpenCode(Client):
         """It presents the summary as the model's answer to a question of its own."""
         if super().earlier_summary(body) is None:
             return None
-        first, texts = next(body.holding(Part.ASSISTANT), len(body.counts)), []
+        first, texts = next(body.holding(Part.ASSISTANT), len(body.elements)), []
         # On Responses, the record is a second message after the summary.
-        for at in range(first, len(body.counts)):
+        for at in range(first, len(body.elements)):
             if body.parts(at) - {Part.ASSISTANT, Part.REASONING}:
                 break
             texts += body.texts(at)

@@ -10,7 +10,7 @@ from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client, say_notice
 from context_guard.core.model import Origin, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _ID_NAMES = "thread-id", "thread_id", "session-id", "session_id", "conversation_id"
 _SPEAKS_OF_A_SUMMARY = re.compile(r"summar|compact|condens|hand(?:ing|ed)?[ -]?(?:over|off)")
@@ -33,7 +33,7 @@ class Other(Client):
             hint=wire.digest(hint) if hint else "",
             hint_is_id=bool(named),
             automated=_is_automated(head, fields),
-            quotes=body.opening_quotes,
+            opening_line_hashes=body.opening_line_hashes,
             may_be_compaction=_may_be_compaction(body),
         )
         return replace(request, origin=origin)

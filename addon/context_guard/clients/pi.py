@@ -12,7 +12,7 @@ from context_guard.clients import base
 from context_guard.clients.base import Client, Words
 from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
-from context_guard.core.rules import Action
+from context_guard.core.thresholds import Action
 
 _OWN_PROMPT = "You are an expert coding assistant operating inside pi,"
 _SUMMARY_PROMPT = "You are a context summarization assistant."

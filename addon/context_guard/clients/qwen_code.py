@@ -31,7 +31,7 @@ class QwenCode(CuedByError):
     )
     words = Words(compact="/compress", own_limit="contextWindowSize")
     folder_sign = "working in the directory: "
-    own_texts = "<system-reminder>", _SUMMARY_PROMPT
+    own_texts = "<system-reminder>", "First, reason in your", _SUMMARY_PROMPT
     summary_openings = ("<state_snapshot>",)
     summary_system = summary_message = _SUMMARY_PROMPT
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from context_guard.apis import wire
 from context_guard.apis.body import Body
-from context_guard.apis.cuts import without_middle
+from context_guard.apis.edits import without_middle
 from context_guard.apis.sizer import visible_texts
 from context_guard.clients.base import Client
 from context_guard.clients.typed import Run, Typed
@@ -32,6 +32,7 @@ _TAG_TOKENS = 20
 _SHORT = 500 + _TAG_TOKENS
 """A message of up to this many tokens is never cut."""
 _LEAST_KEPT = 150
+_MARKER = 40
 
 
 def as_text(run: Run) -> str:
@@ -89,7 +90,7 @@ def end_of_history(client: Client, body: Body, budget: int) -> str:
 
 
 def _backwards(body: Body) -> Iterator[int]:
-    return reversed(range(len(body.lengths)))
+    return reversed(range(len(body.elements)))
 
 
 def _size(text: str) -> int:
@@ -98,7 +99,7 @@ def _size(text: str) -> int:
 
 def _within(text: str, room: int) -> str:
     size = _size(text)
-    return text if size <= room else without_middle(text, room / size, size, len(wire.dump(text)))
+    return text if size <= room else without_middle(text, len(text) * (room - _MARKER) // size)
 
 
 def _tagged(message: Typed) -> str:

@@ -105,4 +105,4 @@ def _has_interjection(client: Client, body: Body, at: int, typed: list[str]) -> 
         return False
     # A person who quotes the sign has interjected nothing.
     quoted = sum(len(sign.findall(text.encode(errors="replace"))) for text in typed)
-    return len(sign.findall(body.bytes_of(at))) > quoted
+    return len(sign.findall(body.elements[at])) > quoted

@@ -1,48 +1,35 @@
-"""The conditions that the policy's tables are written in."""
+"""The conditions that the policy's tables are written in.
+
+A `Case` puts together what is known of one request and what has happened to its thread so far.
+Each property answers one plain question about them, so that a row of the policy reads as a rule.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from context_guard.core.items import Part, typed_message
-from context_guard.core.model import Habits, Kind, Request
+from context_guard.core.model import Habits, Kind, Request, Sender
 from context_guard.core.progress import Ask, Phase, Progress
-from context_guard.core.rules import Action, Mode, Rules, outlives_summary
+from context_guard.core.thresholds import Action, Mode, Thresholds, outlives_summary
+from context_guard.core.verdict import Verdict
 
 MOST_CUES = 2
 MOST_RETRIES = 3
 MOST_REPEATS = 4
 MOST_IDLE = 30
-# With `repeat_percent: 0` a pause repeats at once. A compaction still waits for this much growth.
 _STRICT_CUE_GAP = 10
 _KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
 _MOSTLY = 0.75
 
 
-class Sender(Enum):
-    AGENT = auto()
-    """A known client."""
-    DECLARED = auto()
-    """A program that says which thread it continues."""
-    ANONYMOUS = auto()
-
-
 @dataclass(slots=True)
 class Case:
-    """All that a decision rests on."""
-
-    request: Request
-    sender: Sender
-    rules: Rules
+    verdict: Verdict
     progress: Progress
     possible: Set[Action]
-    pressure: float | None
-    window: int | None
-    tries: int = 0
-    carries_changes: bool = False
+    """The answers that the client understands, and that the transport can still give."""
     measured: bool = True
     """The backend has reported this thread's usage, or refused it."""
-    may_be_compaction: bool = False
     being_shortened: bool = False
     first_refusal: bool = False
     can_shorten: bool = False
@@ -53,8 +40,16 @@ class Case:
     # The settings, and the sender.
 
     @property
+    def request(self) -> Request:
+        return self.verdict.request
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.verdict.thresholds
+
+    @property
     def mode(self) -> Mode:
-        return self.rules.mode
+        return self.thresholds.mode
 
     @property
     def auto(self) -> bool:
@@ -62,19 +57,19 @@ class Case:
 
     @property
     def anonymous(self) -> bool:
-        return self.sender is Sender.ANONYMOUS
+        return self.verdict.sender is Sender.ANONYMOUS
 
     @property
     def habits(self) -> Habits:
         return self.request.origin.habits or Habits()
 
     @property
-    def alone(self) -> bool:
+    def unattended(self) -> bool:
         return not self.request.origin.attended
 
     @property
     def person_typed(self) -> bool:
-        return not self.alone and self.request.origin.typed > 0
+        return not self.unattended and self.request.origin.typed > 0
 
     @property
     def is_compaction(self) -> bool:
@@ -83,59 +78,65 @@ class Case:
     @property
     def takes_notice(self) -> bool:
         """Whether the notice may stand in for a refusal."""
-        if self.sender is Sender.AGENT:
+        if self.verdict.sender is Sender.AGENT:
             return True
-        if self.is_compaction or self.may_be_compaction or self.request.self_managed:
+        if self.is_compaction or self.verdict.may_be_compaction or self.request.self_managed:
             return False
         if self.mode in (Mode.PAUSE, Mode.COMPACT):
             return True
         twice_in_a_row = self.progress.phase is Phase.RESENT
-        return self.sender is Sender.DECLARED and self.person_typed and not twice_in_a_row
+        return self.verdict.sender is Sender.DECLARED and self.person_typed and not twice_in_a_row
 
     @property
-    def owed_refusal(self) -> bool:
+    def passes_first_refusal(self) -> bool:
         """An unknown program may recover by itself, or be testing for the error."""
         return (
-            self.sender is not Sender.AGENT and self.first_refusal and self.mode is not Mode.RESCUE
+            self.verdict.sender is not Sender.AGENT
+            and self.first_refusal
+            and self.mode is not Mode.RESCUE
         )
 
     @property
     def asks_first(self) -> bool:
+        """Under `pause`, the user hears of a refusal before the guard does anything about it."""
         return self.mode is Mode.PAUSE and self.first_refusal and not self.recovery_failed
 
     # When an interruption is due.
 
     def has_reached(self, percent: float) -> bool:
-        return self.pressure is not None and self.pressure >= percent
+        pressure = self.verdict.pressure
+        return pressure is not None and pressure >= percent
 
     @property
     def is_due(self) -> bool:
-        return self.has_reached(self.rules.due(self.progress.mark))
+        return self.has_reached(self.thresholds.due(self.progress.last_stop_percent))
 
     @property
     def just_answered(self) -> bool:
-        return self.progress.phase is Phase.ANSWERED and self.rules.repeat > 0
+        return self.progress.phase is Phase.ANSWERED and self.thresholds.repeat > 0
 
     @property
     def barely_grown(self) -> bool:
-        mark = None if self.rules.repeat else self.progress.mark
-        return mark is not None and not self.has_reached(mark + _STRICT_CUE_GAP)
+        """With `repeat_percent: 0` a pause repeats at once, but a compaction must not."""
+        last_stop = None if self.thresholds.repeat else self.progress.last_stop_percent
+        return last_stop is not None and not self.has_reached(last_stop + _STRICT_CUE_GAP)
 
     # What a compaction would do.
 
     @property
     def compacts_in_time(self) -> bool:
         """The agent will compact by itself before it reaches the window in force."""
-        if self.rules.hard_is_chosen or self.habits.counts_low or self.window is None:
+        window = self.verdict.window_tokens
+        if self.thresholds.hard_is_chosen or self.habits.counts_low or window is None:
             return False
         # Such an agent was shortened in place of a cue, which it gets once the model has caught up.
-        cue_put_off = self.habits.summarises_unseen and self.carries_changes
-        return self.request.origin.compacts_at <= self.window and not cue_put_off
+        cue_put_off = self.habits.summarises_unseen and self.verdict.removed > 0
+        return self.request.origin.compacts_at <= window and not cue_put_off
 
     @property
     def long_message(self) -> bool:
         """The model has not seen it, and a summary might not keep it whole."""
-        return not outlives_summary(self.request.origin.typed, self.window or 0)
+        return not outlives_summary(self.request.origin.typed, self.verdict.window_tokens or 0)
 
     @property
     def risks_message(self) -> bool:
@@ -168,6 +169,7 @@ class Case:
 
     @property
     def recovery_failed(self) -> bool:
+        """No turn has been accepted since the last cue or compaction."""
         return self.progress.cues > 0 or self.progress.turns == 0
 
     @property
@@ -182,6 +184,7 @@ class Case:
 
     @property
     def mostly_the_users(self) -> bool:
+        """Most of the request is what a compaction would keep anyway."""
         items = [*self.request.preamble, *self.request.items]
         own = sum(item.tokens for item in items if item.part in _KEPT_BY_A_COMPACTION)
         return not self.request.parent and own > _MOSTLY * sum(item.tokens for item in items)
@@ -189,8 +192,8 @@ class Case:
     @property
     def loops(self) -> bool:
         looping = self.progress.repeats >= MOST_REPEATS or self.progress.idle >= MOST_IDLE
-        return looping and self.sender is Sender.AGENT and self.mode is not Mode.WARN
+        return looping and self.verdict.sender is Sender.AGENT and self.mode is not Mode.WARN
 
     @property
     def may_retry(self) -> bool:
-        return self.can_shorten and self.tries < MOST_RETRIES
+        return self.can_shorten and self.verdict.attempt.tries < MOST_RETRIES

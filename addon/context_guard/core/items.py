@@ -1,6 +1,10 @@
-"""A conversation as the rules see it, in one form for every API: a list of sized items."""
+"""A conversation as the rules see it: a list of sized items, in one form for every API.
 
-from collections.abc import Iterable, Mapping, Sequence
+An item is one message, tool call, tool output, image or piece of reasoning. It holds a hash and
+sizes but no text, so nothing in `core` can leak what was said.
+"""
+
+from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import groupby
 from operator import add
@@ -16,7 +20,7 @@ class Part(IntEnum):
     USER = auto()
     ASSISTANT = auto()
     SUMMARY = auto()
-    """One that the backend wrote, in a form of its own."""
+    """A summary that the backend wrote, in a form of its own."""
     FILE = auto()
     """An attachment, or a reference to something stored. Only the backend knows its size."""
     CALL = auto()
@@ -27,7 +31,6 @@ class Part(IntEnum):
     IMAGE = auto()
 
 
-_PARTS = len(Part)
 FROM_THE_MODEL = frozenset({Part.ASSISTANT, Part.CALL, Part.HOSTED, Part.REASONING})
 
 
@@ -37,23 +40,19 @@ class Item(Struct, frozen=True, gc=False):
     part: Part
     tokens: int
     bytes: int
+    length: int = 0
+    """The characters of its text."""
     call: str = ""
-    """The id that joins a call to its output, and to the images in that."""
+    """The id that joins a call to its output, and to the images in that output."""
     tool: str = ""
-    rigid: bool = False
-    """Its format has no way to make it smaller."""
-    stub: int = 0
-    """The tokens of what has to stand in its place if it is dropped."""
+    uncuttable: bool = False
+    """Its API has no way to make it smaller."""
+    placeholder_tokens: int = 0
+    """The size of what has to stand in its place if it is dropped."""
 
 
-Changes = Mapping[int, int]
-"""By an item's key, the tokens that it keeps: fewer than it has to cut it, DROP to leave it out."""
-
-DROP = 0
-
-
-class Makeup(NamedTuple):
-    """Estimated tokens by kind of content."""
+class TokensByKind(NamedTuple):
+    """Estimated tokens, by the kind of content."""
 
     instructions: int = 0
     messages: int = 0
@@ -62,7 +61,7 @@ class Makeup(NamedTuple):
     images: int = 0
 
     @classmethod
-    def of(cls, items: Iterable[Item]) -> "Makeup":
+    def of(cls, items: Iterable[Item]) -> "TokensByKind":
         sums = totals(items)
         return cls(
             sum(sums[: Part.USER]),
@@ -76,49 +75,19 @@ class Makeup(NamedTuple):
     def total(self) -> int:
         return sum(self)
 
-    def plus(self, other: "Makeup") -> "Makeup":
-        return Makeup(*map(add, self, other))
+    def plus(self, other: "TokensByKind") -> "TokensByKind":
+        return TokensByKind(*map(add, self, other))
 
 
-MAKEUP_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
-
-
-class Items(list[Item]):
-    """A list that knows its totals, so that a long history is not walked for each request."""
-
-    def __init__(self, items: Iterable[Item], sums: Sequence[int]) -> None:
-        super().__init__(items)
-        self.sums = sums
+KIND_LABELS = "instructions and tools", "messages", "tool output", "reasoning", "images"
 
 
 def totals(items: Iterable[Item]) -> Sequence[int]:
     """The tokens in each `Part`."""
-    if isinstance(items, Items):
-        return items.sums
-    sums = [0] * _PARTS
+    sums = [0] * len(Part)
     for item in items:
         sums[item.part] += item.tokens
     return sums
-
-
-def changed(items: Sequence[Item], changes: Changes) -> Sequence[Item]:
-    """The items as they are sent."""
-    if not changes:
-        return items
-    return [kept(item, changes[item.key]) if item.key in changes else item for item in items]
-
-
-def kept(item: Item, tokens: int) -> Item:
-    if tokens == DROP:
-        return Item(item.key, Part.INSTRUCTIONS, item.stub, 5 * item.stub)
-    return Item(
-        item.key,
-        item.part,
-        tokens,
-        item.bytes * tokens // max(item.tokens, tokens),
-        item.call,
-        item.tool,
-    )
 
 
 def typed_message(items: Sequence[Item]) -> int:
@@ -138,10 +107,10 @@ def count_replies(items: Iterable[Item]) -> int:
     return sum(is_reply for is_reply, _ in groupby(item.part in FROM_THE_MODEL for item in items))
 
 
-def without_old_reasoning(items: Sequence[Item]) -> Sequence[Item]:
-    """Without the reasoning that came before the last typed message."""
+def start_of_turn(items: Sequence[Item]) -> int:
+    """Where the last user message is that did not come with a tool's output."""
     turn, mid_task = 0, False
     for at, item in enumerate(items):
         mid_task = item.part is Part.OUTPUT or (mid_task and item.part not in FROM_THE_MODEL)
         turn = at if item.part is Part.USER and not mid_task else turn
-    return [item for at, item in enumerate(items) if at > turn or item.part is not Part.REASONING]
+    return turn

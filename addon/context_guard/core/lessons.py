@@ -1,21 +1,29 @@
-"""What refusals have taught about a thread. Each account has its own, since limits differ."""
+"""What refusals have taught about a thread: its limits, and the changes that make it fit.
 
+Each account has its own lessons, since two accounts on one host can have different limits.
+"""
+
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple
 
-from context_guard.core.items import Changes, count_replies
-from context_guard.core.limits import Limit
+from context_guard.core.changes import Changes
+from context_guard.core.items import count_replies
+from context_guard.core.limits import FITS, Limit, Limits, size_of
 from context_guard.core.model import Refusal, Request, Unit
 
 _MOST_ATTEMPTS = 200
+_MOST_OTHER_CHANGES = 500
 
 
 class Attempt(NamedTuple):
     """How the rescue of one request stands, whatever other requests do in the meantime."""
 
     tries: int = 0
-    limits: Mapping[Unit, Limit] = {}
+    limits: Limits = MappingProxyType({})
     tokens: int = 0
     """Its size before any change. The meter may have moved on, but this request has not."""
     unedited: bool = False
@@ -24,9 +32,13 @@ class Attempt(NamedTuple):
 
 @dataclass(slots=True)
 class Lessons:
-    limits: dict[Unit, Limit] = field(default_factory=dict)
+    limits: Limits = field(default_factory=dict)
     changes: Changes = field(default_factory=dict)
     """Repeated on every request, so that the backend goes on seeing the same prefix."""
+    needed_above: Mapping[Unit, int] = field(default_factory=dict)
+    """The sizes of a history's items at which it needs those changes."""
+    by_content: Mapping[int, int] = field(default_factory=dict)
+    """Changes from stores of formats 2 and 3: the tokens that an item keeps, by its key."""
     refused_at_reply: int | None = None
     """How many replies the request held whose refusal has just been passed on."""
     falls_back: bool = False
@@ -34,8 +46,40 @@ class Lessons:
     last_refusal: Refusal | None = field(default=None, compare=False)
     attempts: dict[int, Attempt] = field(default_factory=dict, compare=False)
 
+    def on_request(self, request: Request) -> None:
+        if self.refused_at_reply is not None:
+            # A reply that the guard did not see can only have come from another model.
+            self.falls_back |= count_replies(request.items) > self.refused_at_reply
+            self.refused_at_reply = None
+
+    def changes_for(self, request: Request) -> Changes:
+        """Those that apply to it. A history that was rewound until it fits needs none."""
+        if not self.changes or self._fits_whole(request):
+            return {}
+        return {place: self.changes[place] for place in request.places if place in self.changes}
+
+    def take_by_content(self, request: Request) -> Changes:
+        """Finds the places of the changes that an earlier release stored."""
+        if not self.by_content or request.parent:
+            return {}
+        kept, self.by_content = self.by_content, {}
+        return {
+            place: math.ceil(item.length * kept[item.key] / max(item.tokens, 1))
+            for item, place in zip(request.items, request.places, strict=True)
+            if item.key in kept
+        }
+
+    def keep_changes(self, request: Request, changes: Changes) -> None:
+        """Other histories may share the thread's id, so some of their changes stay as well."""
+        own = set(request.places)
+        others = (pair for pair in reversed([*self.changes.items()]) if pair[0] not in own)
+        self.changes = {**dict([*islice(others, _MOST_OTHER_CHANGES)][::-1]), **changes}
+
+    def learn(self, unit: Unit, limit: Limit) -> None:
+        self.limits = {**self.limits, unit: limit}
+
     def attempt_at(self, request: Request) -> Attempt:
-        return self.attempts.get(_identity(request), Attempt()) if self.attempts else Attempt()
+        return self.attempts.get(_identity(request), Attempt())
 
     def expect_again(self, request: Request, attempt: Attempt) -> None:
         self.attempts[_identity(request)] = attempt
@@ -43,15 +87,16 @@ class Lessons:
             del self.attempts[next(iter(self.attempts))]
 
     def close_attempt(self, request: Request) -> None:
-        if self.attempts:
-            self.attempts.pop(_identity(request), None)
+        self.attempts.pop(_identity(request), None)
 
-    def on_return(self, request: Request) -> None:
-        """A reply that the guard did not see can only have come from another model."""
-        if self.refused_at_reply is not None:
-            self.falls_back |= count_replies(request.items) > self.refused_at_reply
-            self.refused_at_reply = None
+    def _fits_whole(self, request: Request) -> bool:
+        return bool(self.needed_above) and all(
+            sum(size_of(item, unit) for item in request.items)
+            <= (size if unit is Unit.IMAGES else FITS * size)
+            for unit, size in self.needed_above.items()
+        )
 
 
 def _identity(request: Request) -> int:
-    return hash((request.kind, request.model, request.parent, *(i.key for i in request.items)))
+    """The last place stands for the whole history."""
+    return hash((request.kind, request.model, *request.places[-1:]))

@@ -7,7 +7,7 @@ request late, so the last real usage is an anchor and only the growth since then
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from context_guard.core.items import Makeup
+from context_guard.core.items import TokensByKind
 from context_guard.core.model import Usage
 
 _SHRINK_SHARE = 0.2
@@ -15,6 +15,8 @@ _SHRINK_TOKENS = 1000
 
 
 class Anchor(NamedTuple):
+    """A size that the backend reported, beside the guard's estimate of the same thing."""
+
     usage: Usage
     estimate: int
     """What the estimator made of the same request and reply."""
@@ -24,8 +26,8 @@ class Anchor(NamedTuple):
 
 @dataclass(slots=True)
 class Meter:
-    history: Makeup = Makeup()
-    """The items of the last accepted turn and of its reply."""
+    history: TokensByKind = TokensByKind()
+    """The tokens of the last accepted turn and of its reply."""
     estimate: int = 0
     """The estimate of the last turn, as the client sent it."""
     anchor: Anchor | None = None
@@ -53,7 +55,7 @@ class Meter:
         """Some clients compact with a digest of the history, of which the anchor says nothing."""
         return self.anchor is None or not _is_far_below(estimate, self.anchor.estimate)
 
-    def settle(self, history: Makeup, anchor: Anchor | None, sent_at: float) -> None:
+    def settle(self, history: TokensByKind, anchor: Anchor | None, sent_at: float) -> None:
         """The backend accepted a turn."""
         if sent_at < self.as_of:
             return
@@ -61,7 +63,7 @@ class Meter:
         if anchor:
             self.anchor, self.as_of, self.measured = anchor, sent_at, True
 
-    def restart(self, history: Makeup, now: float) -> None:
+    def restart(self, history: TokensByKind, now: float) -> None:
         """The thread shrank, so nothing measured before holds."""
         self.history, self.as_of = history, now
         self.anchor, self.estimate = None, 0

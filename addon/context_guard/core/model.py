@@ -1,13 +1,16 @@
-"""What the rules know of traffic: numbers, ids and names, whatever the client and the API."""
+"""What the rules know of traffic: numbers, ids and names, whatever the client and the API.
+
+`apis` and `clients` turn bytes into a `Request`, and the backend's answer into an `Outcome`.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from context_guard.core.items import Item, Makeup
+from context_guard.core.items import Item, Part, TokensByKind
 
 
 class Kind(StrEnum):
@@ -15,6 +18,14 @@ class Kind(StrEnum):
     COMPACTION = "compaction"
     SIDE = "side"
     """A title, prewarm or token count: never interrupted, and never moves a thread's figure."""
+
+
+class Sender(Enum):
+    AGENT = auto()
+    """A known client."""
+    DECLARED = auto()
+    """A program that says which thread it continues, and so may be given notices."""
+    ANONYMOUS = auto()
 
 
 class Habits(NamedTuple):
@@ -32,7 +43,7 @@ class Habits(NamedTuple):
     """It goes by usage that leaves out reasoning, so its own compaction can always be too late."""
 
 
-class Place(NamedTuple):
+class Labels(NamedTuple):
     """What tells a person which thread is which."""
 
     folder: str = ""
@@ -64,7 +75,7 @@ class Origin(Struct, frozen=True):
     """The program called the hint a thread's id. An SDK may add a cache key by itself."""
     automated: bool = False
     """Its replies are read by code, which would take a notice for the answer."""
-    quotes: Callable[[], Iterable[int]] = tuple
+    opening_line_hashes: Callable[[], Iterable[int]] = tuple
     """Hashes of the lines of its opening, among which may be those of a summary."""
     may_be_compaction: bool = False
     too_short_to_compact: bool = False
@@ -76,6 +87,8 @@ class Request(Struct, frozen=True):
     host: str
     model: str
     items: Sequence[Item]
+    places: Sequence[int] = ()
+    """For each item, the hash under which a change to it is filed."""
     preamble: Sequence[Item] = ()
     """Instructions and tools that each request states anew, so that a chain does not carry them."""
     kind: Kind = Kind.TURN
@@ -101,8 +114,13 @@ class Request(Struct, frozen=True):
     pruned: bool = False
     """The server has been asked to leave things out, so its usage may lag behind the history."""
     binds_reasoning: bool = False
+    """The model refuses its own reasoning once anything before that has changed."""
     signed: bool = False
     """Any edit would void its signature."""
+
+    @property
+    def has_tools(self) -> bool:
+        return any(item.part is Part.DEFINITION for item in self.preamble)
 
 
 class Usage(NamedTuple):
@@ -114,7 +132,7 @@ class Reply(Struct, frozen=True):
     """A reply that the backend finished."""
 
     usage: Usage | None = None
-    makeup: Makeup = Makeup()
+    by_kind: TokensByKind = TokensByKind()
     id: str = ""
     several_passes: bool = False
     """Hosted tools ran, so `usage` adds up several passes and is not the context's size."""
@@ -128,7 +146,7 @@ class Reply(Struct, frozen=True):
     """A hash of the arguments of its calls, or 0 if it made none."""
     tools: Mapping[str, str] = {}
     """The tool of each call, by the call's id, where a chain will not repeat the calls."""
-    quote: int = 0
+    summary_line_hash: int = 0
     """A hash of its longest line, by which a summary is known again."""
 
     @property
@@ -166,6 +184,7 @@ class Refusal(NamedTuple):
 
     @property
     def room(self) -> int | None:
+        """What the stated limit leaves for the input."""
         return self.limit and self.limit - self.output
 
 

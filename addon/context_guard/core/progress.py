@@ -1,9 +1,14 @@
-"""What the policy remembers of a thread: two small state machines, and a few counts."""
+"""What the policy remembers of a thread: two small state machines, and a few counts.
+
+Each interruption, and each compaction, records how full the thread was, and the next interruption
+is due `repeat_percent` above that. So sending again carries on, and a compaction that frees little
+cannot start a storm.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from context_guard.core.rules import CUES, Action, Rules
+from context_guard.core.thresholds import CUES, Action, Thresholds
 
 
 class Phase(Enum):
@@ -57,10 +62,10 @@ _FREES_NOTHING = 0.95
 class Progress:
     phase: Phase = Phase.SENT
     ask: Ask = Ask.NONE
-    mark: float | None = None
+    last_stop_percent: float | None = None
     """How full the thread was when it was last stopped, or when it last shrank."""
-    marked_under: tuple[str, float] | None = None
-    """The model and hard threshold that `mark` belongs to."""
+    measured_against: tuple[str, float] | None = None
+    """The model and hard threshold that this percentage refers to."""
     cues: int = 0
     """Cues and reworded refusals since the last accepted turn."""
     drops: int = 0
@@ -70,24 +75,30 @@ class Progress:
     turns: int | None = None
     """Accepted since the thread last shrank. None if it never has."""
     compacted_from: int = 0
+    """The size of the last compaction request."""
     idle: int = 0
     """Compactions in a row that came a turn apart and freed nothing."""
     repeats: int = 0
     """Compactions in a row that came a turn apart, with the same calls between them."""
     calls: int = 0
+    """A hash of the last reply's tool calls."""
 
-    def on_turn(self, model: str, pressure: float | None, size: int, rules: Rules) -> None:
+    def on_turn(
+        self, model: str, pressure: float | None, size: int, thresholds: Thresholds
+    ) -> None:
         self._move(Event.TURN)
-        scale = f"{model} {rules.hard_tokens or ''}".rstrip(), rules.hard
+        scale = f"{model} {thresholds.hard_tokens or ''}".rstrip(), thresholds.hard
         if self.phase is Phase.SHRUNK:
-            futile = pressure is not None and pressure >= max(rules.hard, _FUTILE_FROM)
-            self.mark, self.futile = pressure, self.futile + 1 if futile else 0
+            futile = pressure is not None and pressure >= max(thresholds.hard, _FUTILE_FROM)
+            self.last_stop_percent, self.futile = pressure, self.futile + 1 if futile else 0
             self.idle = self.idle + 1 if 0 < _FREES_NOTHING * self.compacted_from <= size else 0
-        elif scale != self.marked_under:
-            self.mark, self.futile = None, 0
-        elif self.mark is not None and pressure is not None:
-            self.mark = min(self.mark, pressure)  # The window may have grown since.
-        self.marked_under = scale
+        elif scale != self.measured_against:
+            self.last_stop_percent, self.futile = None, 0
+        elif self.last_stop_percent is not None and pressure is not None:
+            self.last_stop_percent = min(
+                self.last_stop_percent, pressure
+            )  # The window may have grown since.
+        self.measured_against = scale
 
     def on_compaction(self, size: int) -> None:
         self._move(Event.COMPACTION)
@@ -103,7 +114,7 @@ class Progress:
         if action is not Action.FORWARD:
             self._answer(action, pressure)
         else:
-            self.mark = pressure
+            self.last_stop_percent = pressure
 
     def on_accepted(self, calls: int) -> None:
         in_a_loop = self.turns == 0 and calls
@@ -117,7 +128,7 @@ class Progress:
         self.phase, self.turns, self.drops = Phase.SHRUNK, 0, 0
 
     def _answer(self, action: Action, pressure: float | None) -> None:
-        self.phase, self.mark = Phase.ANSWERED, pressure
+        self.phase, self.last_stop_percent = Phase.ANSWERED, pressure
         self.cues += action in CUES
         if action is Action.OVERFLOW:
             self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.

@@ -1,185 +1,131 @@
-"""The threads being watched, and how a request that names none finds its own."""
+"""The threads being watched, and how a request finds its own.
+
+A known agent names its thread. A chained request names the reply that it continues. Any other
+request belongs to the thread whose last request it begins with, or whose summary it quotes.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from context_guard.core.contents import Contents
-from context_guard.core.items import Makeup, Part
+from context_guard.core.items import Part
 from context_guard.core.lessons import Lessons
-from context_guard.core.meter import Meter
-from context_guard.core.model import Kind, Place, Request
-from context_guard.core.progress import Progress
-from context_guard.core.rules import Level
-from context_guard.core.truncation import Plateau
+from context_guard.core.model import Kind, Request
+from context_guard.core.thread import Thread
+from context_guard.core.verdict import Stored
 from context_guard.core.windows import EVERYONE
 
 IDLE_SECONDS = 6 * 3600
 MOST_THREADS = 2000
-_MOST_LINKS = 4000
-_MOST_ACCOUNTS = 20
+_MOST_REPLIES = 4000
 _PRUNE_EVERY = 60
-_TICK = 1e-4
 # Clients clear old tool output, with the images in it, and leave reasoning out.
 _CLEARED = Part.OUTPUT, Part.REASONING, Part.HOSTED, Part.IMAGE
-
-
-@dataclass(slots=True)
-class Thread:
-    host: str
-    id: str
-    seen_at: float = 0.0
-    model: str = ""
-    generation: int | None = None
-    level: Level = Level.OK
-    had_tools: bool = False
-    last_reply: str = ""
-    awaiting: int = field(default=0, compare=False)
-    """The key of the last turn's newest user message, until the model has answered that turn."""
-    trace: int = 0
-    """For a thread that no id names: a hash of its last request."""
-    trace_before: int = field(default=0, compare=False)
-    """Of the one before, negated. Only a compaction, which may lack the last step, seeks it."""
-    quote: int = 0
-    """For such a thread, a hash of a line of what may have been its summary."""
-    owner: str = EVERYONE
-    """For such a thread, the only account whose requests can continue it."""
-    lessons: dict[str, Lessons] = field(default_factory=dict)
-    """By account."""
-    plateau: Plateau | None = None
-    place: Place = Place()
-    contents: Contents = Contents()
-    meter: Meter = field(default_factory=Meter)
-    progress: Progress = field(default_factory=Progress)
-
-    @property
-    def traces(self) -> list[tuple[str, int]]:
-        return [(self.owner, hash) for hash in (self.trace, self.trace_before, self.quote) if hash]
-
-    def lessons_of(self, account: str) -> Lessons:
-        """Earlier releases stored lessons under no account. The first to come back gets those."""
-        known = self.lessons.pop(account, None) or self.lessons.pop(EVERYONE, None)
-        self.lessons[account] = known or Lessons()
-        if len(self.lessons) > _MOST_ACCOUNTS:
-            del self.lessons[next(iter(self.lessons))]
-        return self.lessons[account]
-
-    def forget_limits(self) -> None:
-        self.plateau = None
-        for lessons in self.lessons.values():
-            lessons.limits = {}
-
-    def touch(self, now: float) -> float:
-        """The time, as one that never steps back for this thread."""
-        self.seen_at = max(now, self.seen_at + _TICK)
-        return self.seen_at
-
-
-class Link(NamedTuple):
-    """What the backend holds under a reply's id."""
-
-    thread: str
-    makeup: Makeup
-    uncertain: bool
-    contents: Contents
-    removed: int = 0
-    """The tokens that the guard took out of that history."""
-    first_reply: bool = False
 
 
 class Threads:
     def __init__(self) -> None:
         self._threads: OrderedDict[tuple[str, str], Thread] = OrderedDict()
-        self._links: OrderedDict[tuple[str, str], Link] = OrderedDict()
-        self._traced: dict[tuple[str, int], Thread] = {}
+        self._replies: OrderedDict[tuple[str, str], Stored] = OrderedDict()
+        self._by_hash: dict[tuple[str, int], Thread] = {}
         self._pruned_at = 0.0
 
     def __len__(self) -> int:
         return len(self._threads)
 
-    def find(self, host: str, id: str) -> Thread | None:
-        return self._threads.get((host, id))
-
-    def named(self, host: str, id: str, now: float) -> Thread:
+    def thread_for(self, request: Request, now: float) -> Thread:
+        """A side request gets a copy with the thread's changes, so the real one stays as it is."""
         self._prune(now)
-        thread = self.find(host, id) or Thread(host, id)
+        stored = self.stored_for(request)
+        id = request.origin.thread or (stored.thread_id if stored else request.parent) or ""
+        if request.kind is not Kind.SIDE:
+            return self.named(request.host, id) if id else self._traced(request, now)
+        real = self._threads.get((request.host, id))
+        known = real.lessons.get(request.account) if real else None
+        lessons = Lessons(changes=known.changes if known else {})
+        return Thread(request.host, id, lessons={request.account: lessons})
+
+    def named(self, host: str, id: str) -> Thread:
+        thread = self._threads.get((host, id)) or Thread(host, id)
         self._keep(thread)
         return thread
 
-    def traced(self, request: Request, now: float) -> Thread:
-        """The thread whose last request, or summary, this one holds. Failing that, a new one."""
-        self._prune(now)
-        traces = _traces(request)
-        compacts = request.kind is Kind.COMPACTION
-        thread = (
-            self._holding(request, reversed(traces[1:]))
-            or self._holding(request, (-trace for trace in reversed(traces[1:]) if compacts))
-            or self._holding(request, (traces[0] + quote for quote in request.origin.quotes()))
-        )
-        if thread is None:
-            id = xxh3_64_hexdigest(f"{request.account} {traces[-1]} {now}".encode())
-            thread = Thread(request.host, id)
-        self._untrace(thread)
-        thread.owner = request.account
-        # The turn after a compaction that failed does not hold that compaction.
-        aside = thread.trace and (compacts or request.origin.may_be_compaction)
-        if not aside and thread.trace != traces[-1]:
-            thread.trace, thread.trace_before = traces[-1], -thread.trace
-        if not request.origin.habits:  # A script may quote one summary in many threads.
-            thread.quote = 0
-        self._keep(thread)
-        return thread
+    def stored_for(self, request: Request) -> Stored | None:
+        return self._replies.get((request.host, request.parent or ""))
 
-    def expect_summary(self, thread: Thread, request: Request, quote: int) -> None:
-        self._untrace(thread)
-        thread.quote = _seed(request) + quote
+    def remember_reply(self, host: str, id: str, stored: Stored) -> None:
+        if id:
+            self._replies[host, id] = stored
+            if len(self._replies) > _MOST_REPLIES:
+                self._replies.popitem(last=False)
+
+    def expect_summary(self, thread: Thread, request: Request, line_hash: int) -> None:
+        self._unindex(thread)
+        thread.summary_line_hash = _seed(request) + line_hash
         self._keep(thread)
 
     def adopt(self, thread: Thread) -> None:
-        """Take over a stored thread, unless this guard has seen it since."""
-        known = self.find(thread.host, thread.id)
+        """Take over a thread from the store, unless this guard has seen it since."""
+        known = self._threads.get((thread.host, thread.id))
         if known is None or known.seen_at < thread.seen_at:
             if known:
-                self._untrace(known)
+                self._unindex(known)
             self._keep(thread)
-            link = Link(thread.id, thread.meter.history, True, thread.contents)
-            self.link(thread.host, thread.last_reply, link)
+            self.remember_reply(thread.host, thread.last_reply, thread.stored)
 
-    def link(self, host: str, reply: str, link: Link) -> None:
-        if reply:
-            self._links[host, reply] = link
-            if len(self._links) > _MOST_LINKS:
-                self._links.popitem(last=False)
+    def _traced(self, request: Request, now: float) -> Thread:
+        """The thread whose last request, or summary, this one holds. Failing that, a new one."""
+        seed, *prefixes = _prefix_hashes(request)
+        compacts = request.kind is Kind.COMPACTION
+        thread = (
+            self._holding(request, reversed(prefixes))
+            or self._holding(request, (-prefix for prefix in reversed(prefixes) if compacts))
+            or self._holding(request, (seed + n for n in request.origin.opening_line_hashes()))
+        )
+        if thread is None:
+            id = xxh3_64_hexdigest(f"{request.account} {prefixes[-1]} {now}".encode())
+            thread = Thread(request.host, id)
+        self._unindex(thread)
+        thread.owner = request.account
+        # The turn after a compaction that failed does not hold that compaction.
+        detour = thread.history_hash and (compacts or request.origin.may_be_compaction)
+        if not detour and thread.history_hash != prefixes[-1]:
+            thread.history_hash, thread.previous_history_hash = prefixes[-1], -thread.history_hash
+        if not request.origin.habits:  # A script may quote one summary in many threads.
+            thread.summary_line_hash = 0
+        self._keep(thread)
+        return thread
 
-    def parent_of(self, request: Request) -> Link | None:
-        return self._links.get((request.host, request.parent or ""))
-
-    def _holding(self, request: Request, traces: Iterable[int]) -> Thread | None:
-        keys = ((owner, trace) for trace in traces for owner in (request.account, EVERYONE))
-        return next(filter(None, map(self._traced.get, keys)), None)
+    def _holding(self, request: Request, hashes: Iterable[int]) -> Thread | None:
+        # Threads that an earlier release stored have no owner yet.
+        keys = ((owner, hash) for hash in hashes for owner in (request.account, EVERYONE))
+        return next(filter(None, map(self._by_hash.get, keys)), None)
 
     def _keep(self, thread: Thread) -> None:
         key = thread.host, thread.id
         self._threads[key] = thread
         self._threads.move_to_end(key)
-        self._traced.update((trace, thread) for trace in thread.traces)
+        self._by_hash.update(dict.fromkeys(_index_keys(thread), thread))
         if len(self._threads) > MOST_THREADS:
-            self._untrace(self._threads.popitem(last=False)[1])
+            self._unindex(self._threads.popitem(last=False)[1])
 
-    def _untrace(self, thread: Thread) -> None:
-        for trace in thread.traces:
-            if self._traced.get(trace) is thread:
-                del self._traced[trace]
+    def _unindex(self, thread: Thread) -> None:
+        for key in _index_keys(thread):
+            if self._by_hash.get(key) is thread:
+                del self._by_hash[key]
 
     def _prune(self, now: float) -> None:
         if abs(now - self._pruned_at) >= _PRUNE_EVERY:
             self._pruned_at = now
             for key in [k for k, t in self._threads.items() if now - t.seen_at > IDLE_SECONDS]:
-                self._untrace(self._threads.pop(key))
+                self._unindex(self._threads.pop(key))
+
+
+def _index_keys(thread: Thread) -> list[tuple[str, int]]:
+    hashes = thread.history_hash, thread.previous_history_hash, thread.summary_line_hash
+    return [(thread.owner, hash) for hash in hashes if hash]
 
 
 def _seed(request: Request) -> int:
@@ -188,8 +134,8 @@ def _seed(request: Request) -> int:
     )
 
 
-def _traces(request: Request) -> list[int]:
-    """A hash of each prefix of the request, from the empty one on."""
+def _prefix_hashes(request: Request) -> list[int]:
+    """The seed, and then a hash of each prefix of the request, from the empty one on."""
     # An agent may compact under other instructions. A script may keep its document in them.
     ignored = (*_CLEARED, Part.INSTRUCTIONS) if request.origin.habits else _CLEARED
     stated = (item for item in request.preamble if item.part is Part.INSTRUCTIONS)

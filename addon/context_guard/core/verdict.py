@@ -1,151 +1,120 @@
-"""What the guard made of one request."""
+"""What the guard made of one request.
+
+A verdict is a value, and refers to its thread only by id. Shortening the request, or hearing of
+its refusal, gives a new verdict.
+"""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from context_guard.core.case import Sender
-from context_guard.core.contents import Contents
-from context_guard.core.items import Changes, Item, Makeup, Part, changed, totals
+from context_guard.core.changes import Changes
+from context_guard.core.items import Item, Part, TokensByKind
 from context_guard.core.lessons import Attempt
-from context_guard.core.limits import Limit, Sizes, licence, next_goal
-from context_guard.core.model import Kind, Refusal, Request, Unit
-from context_guard.core.rules import Action, Decision, Level, Mode, Rules
-from context_guard.core.shorten import Goal, shorten
-from context_guard.core.threads import Thread
+from context_guard.core.limits import Limits, size_of
+from context_guard.core.model import Refusal, Request, Sender, Unit
+from context_guard.core.reasons import Decision, Reason
+from context_guard.core.thresholds import Action, Level, Thresholds
+from context_guard.core.tools import TokensByTool
 from context_guard.core.windows import Window
 
 
-class Verdict(Struct, frozen=True, dict=True):
-    request: Request
-    thread: Thread
-    sender: Sender
-    rules: Rules
-    at: float
-    chained: Makeup
-    """What the backend holds already, of a request on a chain."""
-    chain_unknown: bool
-    history: Makeup
-    """That and the items, as they are sent."""
-    preamble: int
-    size: int
-    """The best figure for what is sent."""
-    tokens: int
-    """The meter: the size before any new change, and at least the window after a refusal."""
-    window: Window | None
-    changes: Changes
-    limits: dict[Unit, Limit]
-    contents: Contents
-    attempt: Attempt
-    removed_from_chain: int = 0
+class Stored(Struct, frozen=True, kw_only=True):
+    """The history that the server holds under a reply's id, for a chained request to continue."""
+
+    thread_id: str = ""
+    by_kind: TokensByKind = TokensByKind()
+    by_tool: TokensByTool = TokensByTool()
     removed: int = 0
-    """The tokens that `changes` take out."""
-    decision: Decision = Decision(Action.FORWARD, "a side request is never held back")
-    chain_uncertain: bool = False
+    """The tokens that the guard took out of that history."""
+    uncertain: bool = False
+    """Only the backend knows its size."""
+    guessed: bool = False
+    """The guard did not see that reply, and takes it for the thread's last."""
+    first_reply: bool = False
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    request: Request
+    thread_id: str
+    sender: Sender
+    thresholds: Thresholds
+    at: float
+    window: Window | None
+    stored: Stored
+    limits: Limits
+    attempt: Attempt
+    may_be_edited: bool
+    may_be_compaction: bool
+    changes: Changes
+    sent: Sequence[Item]
+    """The request's items after those changes."""
+    history: TokensByKind
+    """Tokens that the server already holds, plus this request's items after shortening."""
+    preamble: int
+    """The tokens of the instructions and tools that it states besides."""
+    by_tool: TokensByTool
+    sent_tokens: int
+    """The best figure for the size of what goes upstream."""
+    meter_tokens: int
+    """The size before any new change. After a refusal it is at least the window."""
+    removed: int
+    """The tokens that the changes take out."""
+    decision: Decision = Decision(Action.FORWARD, Reason.SIDE_REQUEST)
     crossed_soft: bool = False
-    may_be_compaction: bool = False
     asked_for: bool = False
     """The guard has asked for a compaction since the thread last shrank."""
     newly_shortened: bool = False
     refusal: Refusal | None = None
 
-    @cached_property
-    def makeup(self) -> Makeup:
-        return self.history.plus(Makeup(instructions=self.preamble))
+    @property
+    def by_kind(self) -> TokensByKind:
+        return self.history.plus(TokensByKind(instructions=self.preamble))
+
+    @property
+    def estimate(self) -> int:
+        """What is sent, by the sum of its items alone."""
+        return self.history.total + self.preamble
+
+    @property
+    def window_tokens(self) -> int | None:
+        return self.window.tokens if self.window else None
 
     @property
     def percent(self) -> float | None:
-        return self.window.percent(self.tokens) if self.window else None
+        return self.window.percent(self.meter_tokens) if self.window else None
 
-    @cached_property
+    @property
     def level(self) -> Level:
-        return self.rules.level(self.tokens, self.window.tokens if self.window else None)
+        return self.thresholds.level(self.meter_tokens, self.window_tokens)
 
     @property
     def pressure(self) -> float | None:
-        return self.rules.pressure(self.tokens, self.window.tokens if self.window else None)
+        return self.thresholds.pressure(self.meter_tokens, self.window_tokens)
 
     @property
     def uncertain(self) -> bool:
         """Only the backend knows how large the request is."""
-        files = totals(self.request.preamble)[Part.FILE] + totals(self.request.items)[Part.FILE]
-        return self.chain_uncertain or files > 0
-
-    @property
-    def sent(self) -> Sequence[Item]:
-        return changed(self.request.items, self.changes)
-
-    @property
-    def may_be_edited(self) -> bool:
-        forbidden = self.rules.mode is Mode.WARN or self.request.signed
-        return not (forbidden or self.attempt.unedited)
+        parts = (item.part for items in (self.request.preamble, self.sent) for item in items)
+        return self.stored.uncertain or Part.FILE in parts
 
     @property
     def comes_back_whole(self) -> bool:
-        """The history is on the server, and would be in the request only if this one failed."""
+        """The history is on the server, and the client sends all of it if this request fails."""
         habits = self.request.origin.habits
         resends = self.request.replayable or (habits is not None and habits.resends_chain)
         return self.request.parent is not None and resends
 
     @property
-    def sizes(self) -> Sizes:
-        sent = self.sent
-        images = [item.bytes for item in sent if item.part is Part.IMAGE]
-        saved = sum(item.bytes for item in self.request.items) - sum(item.bytes for item in sent)
-        return Sizes(
-            self.size, self.makeup.total, self.request.bytes - saved, len(images), sum(images)
-        )
+    def mostly_images(self) -> bool:
+        in_images = sum(item.bytes for item in self.sent if item.part is Part.IMAGE)
+        return 2 * in_images > self.size_in(Unit.BYTES)
 
-    @property
-    def needs_shortening(self) -> bool:
-        watched = self.limits or self.request.kind is Kind.COMPACTION
-        return bool(watched) and any(map(self._goal, Unit))
-
-    def shortened(self) -> "Verdict":
-        """The verdict on the request once it is as short as it has to be, or as it can be."""
-        verdict = self
-        for unit in Unit:
-            if goal := verdict._goal(unit):
-                verdict = verdict._reaching(goal)
-        return verdict
-
-    def can_shorten(self, unit: Unit, limit: Limit) -> bool:
-        if not self.may_be_edited or self.request.kind is Kind.SIDE:
-            return False
-        if self.comes_back_whole:
-            return True
-        excess = self.sizes.excess_over(unit, limit.size)
-        shorter = self._reaching(Goal(unit, excess, licence(self.request.kind)))
-        return shorter is not self and shorter.sizes.of(unit) <= limit.size + 1
-
-    def _reaching(self, goal: Goal) -> "Verdict":
-        request = self.request
-        changes, _ = shorten(
-            request.items, goal, self.changes, binds_reasoning=request.binds_reasoning
-        )
-        if changes == self.changes:
-            return self
-        history = self.chained.plus(Makeup.of(changed(request.items, changes)))
-        removed = self.history.total - history.total
-        size = round(self.size * (1 - removed / max(self.makeup.total, 1)))
-        return replace(
-            self,
-            changes=changes,
-            history=history,
-            size=size,
-            removed=self.removed + removed,
-            newly_shortened=True,
-        )
-
-    def _goal(self, unit: Unit) -> Goal | None:
-        kind = self.request.kind
-        watched = unit in self.limits or (kind is Kind.COMPACTION and unit is Unit.TOKENS)
-        if not watched or kind is Kind.SIDE or self.comes_back_whole or not self.may_be_edited:
-            return None
-        limit = self.limits.get(unit)
-        goal = next_goal(kind, unit, self.sizes, limit, self.window)
-        if goal and kind is Kind.TURN and limit and not self.can_shorten(unit, limit):
-            return None  # It would lose its output, and fit no better.
-        return goal
+    def size_in(self, unit: Unit) -> int:
+        """The size of what goes upstream."""
+        if unit is Unit.TOKENS:
+            return self.sent_tokens
+        size = sum(size_of(item, unit) for item in self.sent)
+        if unit is Unit.BYTES:  # The body also has bytes that belong to no item.
+            size += self.request.bytes - sum(item.bytes for item in self.request.items)
+        return size

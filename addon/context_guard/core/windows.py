@@ -1,11 +1,16 @@
-"""Which input limit applies to a request: override, learned, catalog, or the table's estimate."""
+"""Which window, or limit on input tokens, applies to a request.
+
+The user's own figure wins. Then comes what the backend has shown by refusing or accepting requests,
+then a catalog that passed through, and last the bundled table. Each thing shown is a `Fact`, kept
+for one host, model and account (a `Scope`), and dropped when it is old or has been contradicted.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 from context_guard.core.model import Refusal, Request
-from context_guard.core.table import Figures, Table, override_for
+from context_guard.core.window_table import Figures, WindowTable, override_for
 
 FACT_SECONDS = 7 * 24 * 3600
 SMALLEST_WINDOW = 256
@@ -27,7 +32,7 @@ class Window(NamedTuple):
     tokens: int
     source: Source
     ceiling: int
-    """A larger request is certain to be rejected, as far as anyone knows."""
+    """The most that the model takes, for an account that has opted in to a larger window."""
     enforced: bool = False
     """The backend itself has shown this limit."""
 
@@ -83,7 +88,7 @@ _LIMITS = Basis.STATED, Basis.TOTAL, Basis.PLATEAU, Basis.INFERRED, Basis.DISPUT
 
 
 class Windows:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: WindowTable) -> None:
         self.overrides: Mapping[str, int] = {}
         self._table = table
         self._facts: dict[Scope, dict[Slot, Fact]] = {}

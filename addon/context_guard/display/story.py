@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
-from context_guard.core.contents import Contents
-from context_guard.core.items import MAKEUP_LABELS, Makeup
+from context_guard.core.items import KIND_LABELS, TokensByKind
 from context_guard.core.model import Kind
-from context_guard.core.rules import SHORTENED, Action
+from context_guard.core.thresholds import SHORTENED, Action
+from context_guard.core.tools import TokensByTool
 from context_guard.display.words import DEEDS, bar
 from context_guard.store.ledger import Entry
 
@@ -39,7 +39,7 @@ class Story(TypedDict):
     events: list[Event]
 
 
-def story(contents: Contents, events: Iterable[Event]) -> Story:
+def story(contents: TokensByTool, events: Iterable[Event]) -> Story:
     names = contents.definitions.keys() | contents.outputs.keys()
     served = ((match[1] or match[2], name) for name in names if (match := _MCP_TOOL.match(name)))
     return {
@@ -83,9 +83,9 @@ def abridged(shares: Sequence[Share]) -> list[Share]:
     return [*shares[:MOST_TOOLS_SHOWN], others] if len(rest) > 1 else list(shares)
 
 
-def as_text(makeup: Makeup, told: Story) -> Iterator[str]:
+def as_text(makeup: TokensByKind, told: Story) -> Iterator[str]:
     yield "Made of (estimated tokens)"
-    for label, tokens in zip(MAKEUP_LABELS, makeup, strict=True):
+    for label, tokens in zip(KIND_LABELS, makeup, strict=True):
         yield f"  {label:24}{bar(tokens / (makeup.total or 1), 20)} {tokens:>9,}"
     for title, shares in (("Tools", told["tools"]), ("MCP servers", told["mcp_servers"])):
         if shares:
@@ -110,7 +110,7 @@ def clock(at: float) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(at))
 
 
-def _shares(contents: Contents, tools_by_owner: Iterable[tuple[str, str]]) -> list[Share]:
+def _shares(contents: TokensByTool, tools_by_owner: Iterable[tuple[str, str]]) -> list[Share]:
     shares: dict[str, Share] = {}
     for owner, tool in tools_by_owner:
         share = shares.setdefault(owner, Share(name=owner, definitions=0, output=0))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from context_guard.core.rules import SHORTENED, Action
+from context_guard.core.thresholds import SHORTENED, Action
 
 
 class Deed(NamedTuple):

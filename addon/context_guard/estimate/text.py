@@ -9,7 +9,6 @@ from binascii import unhexlify
 from collections.abc import Callable
 from functools import lru_cache
 from operator import itemgetter
-from zlib import adler32
 
 from context_guard.estimate.text_weights import BYTE_WEIGHTS, PAIR_WEIGHTS
 
@@ -41,7 +40,7 @@ _SHIFT = 128
 _BYTE_TABLE = bytes(weight + _SHIFT for weight in BYTE_WEIGHTS)
 _PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
 
-# Rules and padding merge into long tokens, which pairs of bytes cannot see.
+# Thresholds and padding merge into long tokens, which pairs of bytes cannot see.
 _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
 # The pattern is slow, so it is tried only where three pairs of like bytes stand in a row.
 _RUN_DIGITS = b"".join(b"f" if byte == ord(" ") else b"%x" % (byte % 15) for byte in range(256))
@@ -56,8 +55,6 @@ _GRAIN = 64
 """Texts whose lengths differ by less are sampled at the same places."""
 _FEWEST_PIECES, _MOST_PIECES = 4, 128
 _WHOLE = _FEWEST_PIECES * _SMALL_PIECE
-_SUMMED_AT_ONCE = 256
-"""For up to this many bytes, the low half of Adler-32 is their sum."""
 
 
 def text_tokens(text: str) -> int:
@@ -67,7 +64,8 @@ def text_tokens(text: str) -> int:
         return 0
     sample = text if length <= _WHOLE else "".join(_sampler(length // _GRAIN)(text))
     singles, pairs, in_runs = features(sample.encode("utf-8", "replace"))
-    total = _sum(singles.translate(_BYTE_TABLE)) + _sum(pairs.translate(_PAIR_TABLE))
+    weights = singles.translate(_BYTE_TABLE) + pairs.translate(_PAIR_TABLE)
+    total = sum(weights) - _SHIFT * len(weights)
     tokens = (total / 100 + in_runs) * length / len(sample)
     least = length / _MOST_BYTES_PER_TOKEN
     return int((tokens if tokens > least else least) + 0.5) or 1
@@ -84,13 +82,6 @@ def features(data: bytes) -> tuple[bytes, bytes, float]:
     # The pairs that start at even places, and then those that start at odd ones.
     twice = digits[:-1] + digits[1:] if len(digits) & 1 else digits + digits[1:-1]
     return data, unhexlify(twice), in_runs
-
-
-def _sum(weights: bytes) -> int:
-    if len(weights) <= _SUMMED_AT_ONCE:
-        return (adler32(weights, 0) & 0xFFFF) - _SHIFT * len(weights)
-    starts = range(0, len(weights), _SUMMED_AT_ONCE)
-    return sum([_sum(weights[at : at + _SUMMED_AT_ONCE]) for at in starts])
 
 
 @lru_cache(maxsize=128)

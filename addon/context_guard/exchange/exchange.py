@@ -1,5 +1,8 @@
 """One request and its reply.
 
+An `Exchange` takes a request through the guard, and tells the transport what to send in its place,
+if anything. The transport then feeds it the reply, and asks the same of that.
+
 The methods that follow the reply never raise: on any fault they log a line, stop reading, and ask
 for no change, so that the transport passes on what it was given.
 """
@@ -13,25 +16,26 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from context_guard import clients
-from context_guard.apis import sse, wire
+from context_guard.apis import wire
 from context_guard.apis.base import Appender, Head, Rendered
 from context_guard.apis.body import Body
 from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
-from context_guard.core.model import Failure, Kind, Outcome, Place, Refusal, Reply, Usage
-from context_guard.core.rules import CUES, Action
+from context_guard.core import shortening
+from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
+from context_guard.core.thresholds import CUES, Action
 from context_guard.core.verdict import Verdict
 from context_guard.display.story import Event
 from context_guard.exchange import keeper, log
-from context_guard.exchange.runtime import Runtime, aside
+from context_guard.exchange.runtime import Runtime, in_worker_if_large
 from context_guard.store.ledger import entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
 
 
-class Reach(Enum):
+class Replaceable(Enum):
     """How much of the reply the transport can still replace."""
 
     NOTHING = auto()
@@ -69,8 +73,8 @@ class Exchange:
         self._appender: Appender | None = None
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
-        self.verdict = verdict
-        self.entry = entry_for(verdict, "pending")
+        self.verdict, self._thread = verdict, runtime.guard.thread_of(verdict)
+        self.entry = entry_for(verdict, self._thread.meter, "pending")
         self.done = False
         self.local_answer: Rendered | None = None
         """If set, send this to the client and nothing upstream."""
@@ -78,19 +82,25 @@ class Exchange:
         """If set, send this upstream in place of the request's own body."""
 
     @classmethod
-    async def begin(cls, runtime: Runtime, head: Head, body: Body, reach: Reach) -> Self:
+    async def begin(
+        cls, runtime: Runtime, head: Head, body: Body, replaceable: Replaceable
+    ) -> Self:
         """Raises if the request cannot be read, and then no thread has been touched."""
-        client, request = clients.identify(head, body)
+        client, request = await in_worker_if_large(
+            len(body.data), lambda: clients.identify(head, body)
+        )
         runtime.catch_up()
         listed = runtime.guard.windows.listed(request)
         origin = replace(request.origin, compacts_at=client.own_threshold(request.model, listed))
         if origin.habits and client.program in runtime.uncued:
             origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
         request = replace(request, origin=origin, account=runtime.account_of(head))
-        verdict = runtime.guard.assess(request, runtime.clock(), _possible(runtime, client, reach))
+        verdict = runtime.guard.assess(
+            request, runtime.clock(), _possible(runtime, client, replaceable)
+        )
         exchange = cls(runtime, client, head, body, verdict)
         if request.kind is Kind.TURN:
-            exchange._place_thread()
+            exchange._label_thread()
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
             runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
@@ -104,27 +114,22 @@ class Exchange:
         return _EVERY_EVENT if self._appender else self.reader.notable
 
     @property
-    def routine(self) -> re.Pattern[bytes]:
-        """A chunk that this matches whole needs no closer look."""
-        return sse.NO_EVENT if self._appender else self.reader.routine
-
-    @property
     def events(self) -> Sequence[Event]:
-        return self._runtime.events_of(self.verdict.thread)
+        return self._runtime.events_of(self._thread)
 
     @property
     def amends_reply(self) -> bool:
         return self._appender is not None
 
-    def on_event(self, payload: bytes, reach: Reach) -> Edit | None:
+    def on_event(self, payload: bytes, replaceable: Replaceable) -> Edit | None:
         try:
             event = wire.parse_object(payload)
             outcome = self.reader.event(event)
-            if outcome is not None and (answer := self._settle(outcome, reach)) is not None:
+            if outcome is not None and (answer := self._settle(outcome, replaceable)) is not None:
                 assert isinstance(answer, Rendered)
                 opening = () if self.reader.opened else answer.opening
                 return Edit([*opening, *answer.events], ends_reply=True)
-            if reach is Reach.NOTHING:
+            if replaceable is Replaceable.NOTHING:
                 return None
             if self._appender and (events := self._appender.event(event)) is not None:
                 return Edit(events)
@@ -135,15 +140,15 @@ class Exchange:
             self.give_up(error)
         return None
 
-    def on_body(self, status: int, body: bytes, reach: Reach) -> Replacement | None:
+    def on_body(self, status: int, body: bytes, replaceable: Replaceable) -> Replacement | None:
         """Read a reply that is not an event stream. Returns what to send instead, if anything."""
         try:
             if status != 200:
-                return self._settle(read_status(status, body), reach)
+                return self._settle(read_status(status, body), replaceable)
             reply = wire.parse(body)
             outcome = self.reader.whole(reply)
-            answer = self._settle(outcome, reach)
-            if isinstance(outcome, Reply) and self._appender and reach is Reach.STATUS:
+            answer = self._settle(outcome, replaceable)
+            if isinstance(outcome, Reply) and self._appender and replaceable is Replaceable.STATUS:
                 amended = self._appender.whole(reply)
                 return Rendered(amended, ()) if amended else None
             return answer
@@ -162,7 +167,7 @@ class Exchange:
             outcome = self.reader.end()
             if outcome is None:
                 log.unread("a reply", Unreadable("it was cut short"))
-            self._settle(Failure(dropped=True) if outcome is None else outcome, Reach.NOTHING)
+            self._settle(Failure(dropped=True) if outcome is None else outcome, Replaceable.NOTHING)
         except Exception as error:
             self.give_up(error)
 
@@ -176,29 +181,31 @@ class Exchange:
         wanted = self.verdict.crossed_soft and self._runtime.settings.notice
         return wanted and self._client.shows_passing_lines(self._head, self.verdict.request.origin)
 
-    def _place_thread(self) -> None:
-        thread, origin, here = self.verdict.thread, self.verdict.request.origin, self._runtime.place
-        known = thread.place
+    def _label_thread(self) -> None:
+        thread, origin, here = self._thread, self.verdict.request.origin, self._runtime.labels
+        known = thread.labels
         unsought = origin.habits and thread.meter.anchor is None
         folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
-        thread.place = Place(folder, here.label or known.label, here.run, origin.started_by)
+        thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
 
     async def _carry_out(self) -> None:
         self._keep_what_was_typed()
         if self.verdict.decision.action is not Action.FORWARD:
             self.local_answer = self._render()
             self._close("held")
-        elif self.verdict.changes or self.verdict.needs_shortening or self._cites_notice:
-            self.verdict, self.shortened_body = await aside(len(self._body.data), self._shorten)
-            self.entry = entry_for(self.verdict, "pending")
+        elif self.verdict.changes or shortening.is_needed(self.verdict) or self._cites_notice:
+            self.verdict, self.shortened_body = await in_worker_if_large(
+                len(self._body.data), self._shorten
+            )
+            self.entry = entry_for(self.verdict, self._thread.meter, "pending")
             if self.verdict.newly_shortened:
                 log.shortened(self.verdict)
 
     def _shorten(self) -> tuple[Verdict, bytes | None]:
-        verdict = self.verdict.shortened()
-        applies = any(item.key in verdict.changes for item in verdict.request.items)
-        edited = applies or self._cites_notice
-        return verdict, self._body.changed(verdict.changes) if edited else None
+        verdict = shortening.shortened(self.verdict)
+        if not (verdict.changes or self._cites_notice):
+            return verdict, None
+        return verdict, self._runtime.rewriter.rewrite(self._body, verdict.request, verdict.changes)
 
     @property
     def _cites_notice(self) -> bool:
@@ -210,38 +217,40 @@ class Exchange:
         if verdict.request.origin.habits is None or not verdict.may_be_edited:
             return
         if verdict.request.kind is Kind.COMPACTION:
-            addition = keeper.addition(client, body, verdict, keep_messages=wanted)
+            addition = keeper.addition(client, body, verdict, self._thread, keep_messages=wanted)
             self._appender = self.api.writer.appender(addition)
         elif verdict.request.kind is Kind.TURN and wanted:
             keeper.on_turn(client, body, verdict)
 
-    def _settle(self, outcome: Outcome, reach: Reach) -> Replacement | None:
+    def _settle(self, outcome: Outcome, replaceable: Replaceable) -> Replacement | None:
         runtime, verdict = self._runtime, self.verdict
         if isinstance(outcome, Reply):
             runtime.on_reply(verdict, outcome)
             self._close("ok", outcome.usage)
             return None
         if isinstance(outcome, Refusal):
-            reach = Reach.NOTHING if outcome.after_output else reach
-            possible = _possible(runtime, self._client, reach)
+            replaceable = Replaceable.NOTHING if outcome.after_output else replaceable
+            possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
-            return self._answer_refusal(reach)
+            return self._answer_refusal(replaceable)
         if outcome.invalid and verdict.removed and verdict.request.kind is not Kind.SIDE:
-            possible = _possible(runtime, self._client, reach)
+            possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_rejected_edit(verdict, possible)
             original = self.verdict.refusal and self.verdict.refusal.original
-            replayed = Original(*original) if original and reach is Reach.STATUS else None
-            return self._answer_refusal(reach) or replayed
+            replayed = (
+                Original(*original) if original and replaceable is Replaceable.STATUS else None
+            )
+            return self._answer_refusal(replaceable) or replayed
         if outcome.dropped:
-            runtime.guard.on_drop(verdict)
+            self._thread.on_dropped(verdict)
         self._close("failed")
         return None
 
-    def _answer_refusal(self, reach: Reach) -> Rendered | Redirect | None:
+    def _answer_refusal(self, replaceable: Replaceable) -> Rendered | Redirect | None:
         log.decision(self.verdict)
         action = Action.FORWARD if self._runtime.dry_run else self.verdict.decision.action
         answer: Rendered | Redirect | None = None
-        if action is Action.RETRY and reach is Reach.STATUS:
+        if action is Action.RETRY and replaceable is Replaceable.STATUS:
             lost_chain = self.api.writer.lost_chain if self.verdict.comes_back_whole else None
             answer = lost_chain or Redirect()
         elif action is not Action.FORWARD:
@@ -257,20 +266,23 @@ class Exchange:
         notice = notices.notice(verdict, client.words, message_kept=kept)
         # A chain goes on from the last reply that the backend finished.
         reply_id = self._body.fields.get("previous_response_id") or self.reader.id
-        answer = client.answers[verdict.decision.action](Occasion(verdict, notice, reply_id))
+        anchor = self._thread.meter.anchor
+        last_input = anchor.usage.input if anchor else verdict.sent_tokens
+        occasion = Occasion(verdict, notice, reply_id, last_input)
+        answer = client.answers[verdict.decision.action](occasion)
         return self.api.writer.render(answer, verdict.request.model)
 
     def _close(self, outcome: str, usage: Usage | None = None) -> None:
         self.done = True
         try:
-            self.entry = entry_for(self.verdict, outcome, usage)
-            self._runtime.record(self.entry, self.verdict.thread)
+            self.entry = entry_for(self.verdict, self._thread.meter, outcome, usage)
+            self._runtime.record(self.entry, self._thread)
         except Exception as error:
             log.fault("a request was not recorded", error)
 
 
-def _possible(runtime: Runtime, client: Client, reach: Reach) -> Set[Action]:
+def _possible(runtime: Runtime, client: Client, replaceable: Replaceable) -> Set[Action]:
     answers = client.answers.keys() - (CUES if client.program in runtime.uncued else ())
-    if reach is Reach.STATUS:
+    if replaceable is Replaceable.STATUS:
         return {*answers, Action.RETRY}
-    return answers - client.need_a_status if reach is Reach.EVENTS else set()
+    return answers - client.need_a_status if replaceable is Replaceable.EVENTS else set()

@@ -14,12 +14,13 @@ from context_guard.clients import record, typed
 from context_guard.clients.base import Client
 from context_guard.clients.typed import Fingerprint, Run
 from context_guard.core.items import Part
-from context_guard.core.rules import RECORD_SHARE, outlives_summary
+from context_guard.core.limits import FITS
+from context_guard.core.thread import Thread
+from context_guard.core.thresholds import RECORD_SHARE, outlives_summary
 from context_guard.core.verdict import Verdict
 from context_guard.estimate.text import text_tokens
 
 _ASSUMED_WINDOW = 128_000
-_FITS = 0.9
 _MOST_THREADS = 500
 _MOST_MESSAGES = 200
 
@@ -52,17 +53,17 @@ class Keeper:
             self._turns.popitem(last=False)
 
     def addition(
-        self, client: Client, body: Body, verdict: Verdict, *, keep_messages: bool
+        self, client: Client, body: Body, verdict: Verdict, thread: Thread, *, keep_messages: bool
     ) -> Callable[[str], str]:
         """What is to follow a compaction's summary, given that summary."""
         window, scale = _window(verdict), body.sizer.family.scale
         budget = int(RECORD_SHARE * window / scale)
-        earlier, later, resent = self._typed(client, body, verdict)
+        earlier, later, resent = self._typed(client, body, verdict, thread)
         keeps = keep_messages and not client.keeps_typed
         run = record.fitted(earlier.then(later), budget) if keeps else Run()
         wanted = verdict.asked_for or bool(earlier.messages)
         ending = record.end_of_history(client, body, budget)
-        room = (_FITS * window - verdict.makeup.instructions - resent) / scale
+        room = (FITS * window - verdict.by_kind.instructions - resent) / scale
 
         def addition(reply: str) -> str:
             blank = not client.summary_in(reply).strip()
@@ -76,16 +77,20 @@ class Keeper:
 
         return addition
 
-    def _typed(self, client: Client, body: Body, verdict: Verdict) -> tuple[Run, Run, int]:
+    def _typed(
+        self, client: Client, body: Body, verdict: Verdict, thread: Thread
+    ) -> tuple[Run, Run, int]:
         """The messages in an earlier record, those since, and the tokens that will be resent."""
         if not client.flattens:
             summary = client.earlier_summary(body)
             earlier = (
                 Run() if summary is None else record.run_in_record(record.last_record(summary))
             )
-            withheld = verdict.thread.meter.estimate - verdict.makeup.total - verdict.removed
-            awaiting = any(item.key == verdict.thread.awaiting != 0 for item in body.items)
-            later = typed.run_in(client, body, range(len(body.counts)), awaiting=awaiting)
+            withheld = thread.meter.estimate - verdict.estimate - verdict.removed
+            awaiting = any(item.key == thread.awaiting != 0 for item in body.items)
+            later = typed.run_in(client, body, range(len(body.elements)), awaiting=awaiting)
+            if any(map(client.typed, body.last_user_texts[-1:])):  # The order, in new words.
+                later = later._replace(messages=later.messages[:-1])
             return earlier, later, max(0, withheld)
         turn, text = self._turns.get(_key(verdict)), "\n".join(body.last_user_texts)
         if turn is None:
@@ -111,8 +116,8 @@ def _record_in(text: str, known: Fingerprint) -> Run:
 
 
 def _key(verdict: Verdict) -> tuple[str, ...]:
-    return verdict.thread.host, verdict.thread.id, verdict.request.account
+    return verdict.request.host, verdict.thread_id, verdict.request.account
 
 
 def _window(verdict: Verdict) -> int:
-    return verdict.window.tokens if verdict.window else _ASSUMED_WINDOW
+    return verdict.window_tokens or _ASSUMED_WINDOW

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from context_guard.apis.wire import Unreadable
 from context_guard.clients import notices
+from context_guard.core.changes import losses
 from context_guard.core.model import Request
-from context_guard.core.rules import Action
-from context_guard.core.shorten import losses
+from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Window
 from context_guard.display.words import DEEDS
@@ -44,8 +44,8 @@ def announce(verdict: Verdict, routine_level: int | None) -> None:
 
 
 def shortened(verdict: Verdict) -> None:
-    lost = losses(verdict.request.items, verdict.changes)
-    _about(verdict, f"shortened to about {verdict.size:,} tokens ({lost})")
+    lost = losses(verdict.request.items, verdict.request.places, verdict.changes)
+    _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({lost})")
 
 
 def decision(verdict: Verdict, level: int = logging.WARNING) -> None:
@@ -54,7 +54,7 @@ def decision(verdict: Verdict, level: int = logging.WARNING) -> None:
 
 def _about(verdict: Verdict, text: str, level: int = logging.WARNING) -> None:
     request = verdict.request
-    subject = f"{request.origin.client} {request.kind} on {verdict.thread.id} ({request.model})"
+    subject = f"{request.origin.client} {request.kind} on {verdict.thread_id} ({request.model})"
     logger.log(level, f"ctxguard: {subject}: {text}")
 
 

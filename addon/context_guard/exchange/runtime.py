@@ -13,10 +13,12 @@ from context_guard.apis.base import Api, Head
 from context_guard.apis.bodies import Bodies
 from context_guard.apis.body import Body
 from context_guard.apis.catalog import read_catalog
+from context_guard.apis.rewriting import Rewriter
 from context_guard.clients.program import Program
 from context_guard.core.guard import Guard
-from context_guard.core.model import Kind, Place, Reply
-from context_guard.core.threads import MOST_THREADS, Thread
+from context_guard.core.model import Kind, Labels, Reply
+from context_guard.core.thread import Thread
+from context_guard.core.threads import MOST_THREADS
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import EVERYONE, Scope
 from context_guard.display import story
@@ -35,7 +37,7 @@ _MOST_EVENTS = 20
 _WORKER = ThreadPoolExecutor(1, "ctxguard worker")
 
 
-async def aside(size: int, work: Callable[[], Result]) -> Result:
+async def in_worker_if_large(size: int, work: Callable[[], Result]) -> Result:
     """Work on a large body is done in a thread, so that other streams keep moving."""
     if size < wire.LARGE_BYTES:
         return work()
@@ -53,14 +55,15 @@ class Runtime:
         """Told of each compaction that the guard asked for."""
         self.uncued: set[Program] = set()
         """Agents whose own settings forbid them to compact by themselves."""
-        self.place = Place()
+        self.labels = Labels()
         """Where `ctxguard run` was started, if it was."""
         self.dry_run = False
         """Log every decision and carry out none."""
-        self.guard = Guard(bundled_table(), settings.rules_for)
+        self.guard = Guard(bundled_table(), settings.thresholds_for)
         self.keeper = Keeper()
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
+        self.rewriter = Rewriter()
         self._bodies = Bodies()
         self._events: dict[tuple[str, str], tuple[story.Event, ...]] = {}
         self._warned: set[Hashable] = set()
@@ -68,11 +71,11 @@ class Runtime:
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
-        self.guard.rules_for = lru_cache(settings.rules_for)
+        self.guard.thresholds_for = lru_cache(settings.thresholds_for)
         self.guard.windows.overrides = settings.windows
 
     async def read(self, api: Api, head: Head, data: bytes) -> Body:
-        return await aside(len(data), lambda: self._bodies.read(api, head, data))
+        return await in_worker_if_large(len(data), lambda: self._bodies.read(api, head, data))
 
     def catch_up(self) -> None:
         if self.store and (news := self.store.news()):
@@ -91,9 +94,9 @@ class Runtime:
             if self.warn_once(("truncated", request.host, request.model), text):
                 self.on_warning(text)
         if request.kind is Kind.COMPACTION and verdict.asked_for and request.origin.habits:
-            self.on_compacted(verdict.thread)
+            self.on_compacted(self.guard.thread_of(verdict))
         if reply.context and believed and reply.context.input > believed.tokens:
-            window = self.guard.windows.resolve(request, verdict.thread.id, now)
+            window = self.guard.windows.resolve(request, verdict.thread_id, now)
             if window != believed:
                 text = log.wrong_window(request.model, reply.context.input, window)
                 self.warn_once(("wrong", Scope.of(request)), text)

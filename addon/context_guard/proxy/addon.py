@@ -9,7 +9,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import api_for
-from context_guard.core.threads import Thread
+from context_guard.core.thread import Thread
 from context_guard.exchange import log
 from context_guard.proxy import flows, notes, view
 from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
@@ -65,15 +65,15 @@ class ContextGuard:
         except Exception as error:
             log.unread("a reply", error)
 
-    def response(self, flow: http.HTTPFlow) -> None:
+    async def response(self, flow: http.HTTPFlow) -> None:
         try:
             if call := self._calls.pop(flow, None):
-                call.on_end(flow)
+                await call.on_end(flow)
         except Exception as error:
             log.unread("a reply", error)
 
-    def error(self, flow: http.HTTPFlow) -> None:
-        self.response(flow)
+    async def error(self, flow: http.HTTPFlow) -> None:
+        await self.response(flow)
 
     def websocket_start(self, flow: http.HTTPFlow) -> None:
         api = api_for(flows.path_of(flow.request))

@@ -32,7 +32,7 @@ class CatalogCall:
     def on_headers(self, response: http.Response) -> None:
         response.stream = self._copy.add
 
-    def on_end(self, flow: http.HTTPFlow) -> None:
+    async def on_end(self, flow: http.HTTPFlow) -> None:
         if flow.response:
             flow.response.raw_content = flow.response.raw_content or self._copy.whole
         read_catalog(self._runtime, flow)

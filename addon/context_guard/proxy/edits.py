@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from context_guard.core.rules import Mode
+from context_guard.core.thresholds import Mode
 from context_guard.settings.errors import SettingsError
 from context_guard.settings.model import FEWEST_LIVE_TOKENS, Settings, validated
 from context_guard.settings.sources import OPTIONS

@@ -1,6 +1,5 @@
 """The HTTP transport."""
 
-from collections.abc import Mapping
 from typing import Self
 
 from mitmproxy import http
@@ -11,12 +10,15 @@ from context_guard.apis.base import Api, Rendered, Streaming
 from context_guard.apis.errors import REFUSAL_STATUSES
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Unreadable
-from context_guard.core.rules import Action
-from context_guard.exchange.exchange import Exchange, Original, Reach, Redirect
-from context_guard.exchange.runtime import Runtime, aside
+from context_guard.core.thresholds import Action
+from context_guard.exchange.exchange import Exchange, Original, Redirect, Replaceable
+from context_guard.exchange.runtime import Runtime, in_worker_if_large
 from context_guard.exchange.stream import EventRelay, read_reply
 from context_guard.proxy import codings, flows, notes
-from context_guard.proxy.advisory import ACTION_HEADER, SentHeaders, advisory
+from context_guard.proxy.advisory import ACTION_HEADER, advisory
+
+_USUAL_RATIO = 30
+"""A small compressed body can be a lot of work."""
 
 
 class Call:
@@ -26,7 +28,6 @@ class Call:
         self._exchange = exchange
         self._copy: Transcript | None = None
         self._relay: EventRelay | None = None
-        self._sent: SentHeaders | None = None
 
     @classmethod
     async def begin(cls, runtime: Runtime, api: Api, flow: http.HTTPFlow) -> Self:
@@ -38,7 +39,7 @@ class Call:
         elif not exchange.verdict.request.signed:
             if body := exchange.shortened_body:
                 # Compressed again, if the original was.
-                await aside(len(body), lambda: request.set_content(body))
+                await in_worker_if_large(len(body), lambda: request.set_content(body))
             request.headers["accept-encoding"] = "identity"
         notes.annotate(flow, exchange)
         return call
@@ -47,19 +48,18 @@ class Call:
         exchange, status = self._exchange, response.status_code
         if exchange.done:
             return
-        headers = flows.headers_of(response)
+        headers = response.headers
         if ACTION_HEADER in headers:
             exchange.on_other_guards_answer()
             return
-        flows.set_headers(response, advisory(exchange.verdict))
+        headers.update(advisory(exchange.verdict))
         streaming = exchange.streaming
         if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
             if "content-length" in headers:  # The relay may change the length.
                 del response.headers["content-length"]
                 if response.is_http11:
                     response.headers["transfer-encoding"] = "chunked"
-            self._sent = SentHeaders(response)
-            self._relay = EventRelay(exchange, on_chunk=self._sent.on_chunk)
+            self._relay = EventRelay(exchange)
             response.stream = self._relay.feed
         elif status in REFUSAL_STATUSES or (exchange.amends_reply and streaming is Streaming.NONE):
             response.stream = False  # Only a reply that has not begun to leave can be replaced.
@@ -67,29 +67,26 @@ class Call:
             self._copy = Transcript()
             response.stream = self._copy.add
 
-    def on_end(self, flow: http.HTTPFlow) -> None:
+    async def on_end(self, flow: http.HTTPFlow) -> None:
         """The reply is complete, or one side has hung up."""
         exchange, response = self._exchange, flow.response
-        if self._sent:
-            self._sent.put_back()  # A stream that is cut has no last chunk.
         if response and (copy := exchange.reader.transcript if self._relay else self._copy):
             response.raw_content = copy.whole  # For mitmweb and saved flows.
         if response and not exchange.done and not self._relay:
             try:
-                self._read_whole(flow, response)
+                self._read_whole(flow, response, await decoded_in_worker(response))
             except Exception as error:
                 exchange.give_up(error)
         exchange.on_end()
         if response and self._relay:
             response.stream = True  # Or a flow that mitmweb keeps would keep the parsed request.
-        (notes.annotate if exchange.verdict.refusal else notes.bring_up_to_date)(flow, exchange)
+        notes.annotate(flow, exchange)
 
-    def _read_whole(self, flow: http.HTTPFlow, response: http.Response) -> None:
-        body = decoded(response)
+    def _read_whole(self, flow: http.HTTPFlow, response: http.Response, body: bytes) -> None:
         if self._copy:
             read_reply(self._exchange, response.status_code, body)
             return
-        answer = self._exchange.on_body(response.status_code, body, Reach.STATUS)
+        answer = self._exchange.on_body(response.status_code, body, Replaceable.STATUS)
         if isinstance(answer, Redirect):
             self._redirect(flow.request, response)
         elif isinstance(answer, Original):
@@ -104,7 +101,7 @@ class Call:
         """The body stays, so that a client that does not follow sees the real error."""
         refusal.status_code, refusal.reason = 307, "Temporary Redirect"
         refusal.headers.pop("retry-after", None)
-        flows.set_headers(refusal, advisory(self._exchange.verdict))
+        refusal.headers.update(advisory(self._exchange.verdict))
         # Relative, since a proxy in front of the guard may have taken a prefix off the path.
         path, mark, query = request.path.partition("?")
         refusal.headers["location"] = f"./{path.rpartition('/')[2]}{mark}{query}"
@@ -125,8 +122,13 @@ class Call:
 
 async def begin_exchange(runtime: Runtime, api: Api, request: http.Request) -> Exchange:
     head = flows.head_of(request)
-    body = await runtime.read(api, head, decoded(request))
-    return await Exchange.begin(runtime, head, body, Reach.STATUS)
+    body = await runtime.read(api, head, await decoded_in_worker(request))
+    return await Exchange.begin(runtime, head, body, Replaceable.STATUS)
+
+
+async def decoded_in_worker(message: http.Message) -> bytes:
+    size = len(message.raw_content or b"") * _USUAL_RATIO * ("content-encoding" in message.headers)
+    return await in_worker_if_large(size, lambda: decoded(message))
 
 
 def decoded(message: http.Message) -> bytes:
@@ -135,7 +137,7 @@ def decoded(message: http.Message) -> bytes:
     return codings.decode(message.raw_content, message.headers.get("content-encoding", ""))
 
 
-def _is_open_stream(headers: Mapping[str, str]) -> bool:
+def _is_open_stream(headers: http.Headers) -> bool:
     """Event streams also arrive as text/plain, and with no type at all."""
     plain = headers.get("content-encoding", "identity") == "identity"
     return plain and "json" not in headers.get("content-type", "")

@@ -8,7 +8,7 @@ from mitmproxy.utils.emoji import emoji
 
 from context_guard.clients import notices
 from context_guard.core.model import Kind
-from context_guard.core.rules import Action, Level
+from context_guard.core.thresholds import Action, Level
 from context_guard.core.verdict import Verdict
 from context_guard.display import story
 from context_guard.display.words import DEEDS, counted
@@ -45,12 +45,6 @@ def register_marks() -> None:
 
 def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:
     _write(flow, _mark(exchange.verdict), _comment(exchange.verdict), _record(exchange))
-
-
-def bring_up_to_date(flow: http.HTTPFlow, exchange: Exchange) -> None:
-    """All that a reply changes, if it leaves the verdict as it was."""
-    news = {**exchange.entry._asdict(), "events": list(exchange.events)}
-    flow.metadata[METADATA_KEY] = flow.metadata.get(METADATA_KEY, {}) | news
 
 
 def erase(flow: http.HTTPFlow) -> None:
@@ -112,7 +106,7 @@ def _write(flow: http.HTTPFlow, mark: str, comment: str, record: dict[str, Any])
 
 
 def _record(exchange: Exchange) -> dict[str, Any]:
-    return {**exchange.entry._asdict(), **story.story(exchange.verdict.contents, exchange.events)}
+    return {**exchange.entry._asdict(), **story.story(exchange.verdict.by_tool, exchange.events)}
 
 
 def _comment(verdict: Verdict) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from mitmproxy import ctx, optmanager
 from mitmproxy.addonmanager import Loader
 
-from context_guard.core.rules import Mode
+from context_guard.core.thresholds import Mode
 from context_guard.proxy.edits import Edits
 from context_guard.settings.model import Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path

@@ -6,13 +6,13 @@ from typing import Any, cast
 from mitmproxy import contentviews
 
 from context_guard.clients.notices import how_to_set_window
-from context_guard.core.contents import Contents
+from context_guard.core.tools import TokensByTool
 from context_guard.display import story
 from context_guard.display.words import DEEDS, bar, threshold
 from context_guard.proxy.notes import METADATA_KEY
 from context_guard.store.ledger import Entry
 
-_NO_STORY = story.story(Contents(), ())
+_NO_STORY = story.story(TokensByTool(), ())
 """For a flow that an earlier release saved."""
 
 
@@ -44,7 +44,7 @@ def describe(record: dict[str, Any]) -> Iterator[str]:
         yield "\nThe latest"
     yield from (f"{name:10}{text}" for name, text in _facts(entry).items())
     yield ""
-    yield from story.as_text(entry.makeup, cast(story.Story, {**_NO_STORY, **record}))
+    yield from story.as_text(entry.by_kind, cast(story.Story, {**_NO_STORY, **record}))
 
 
 def _entry(record: dict[str, Any]) -> Entry:
@@ -68,7 +68,7 @@ def _facts(entry: Entry) -> dict[str, str]:
     hard = threshold(entry.hard_percent, entry.hard_tokens)
     return {
         "Meter": meter,
-        "Level": f"{entry.rules.level(entry.tokens, entry.window)} (soft {soft}, hard {hard})",
+        "Level": f"{entry.thresholds.level(entry.tokens, entry.window)} (soft {soft}, hard {hard})",
         "Decision": f"{entry.action}: {entry.reason}",
         **({"Shortened": f"by {entry.shortened:,} tokens"} if entry.shortened else {}),
         "Window": window,

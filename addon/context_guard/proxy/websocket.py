@@ -11,9 +11,9 @@ from mitmproxy.websocket import WebSocketMessage
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Frames
-from context_guard.core.threads import Thread
-from context_guard.exchange.exchange import Edit, Exchange, Reach
-from context_guard.exchange.runtime import Runtime, aside
+from context_guard.core.thread import Thread
+from context_guard.exchange.exchange import Edit, Exchange, Replaceable
+from context_guard.exchange.runtime import Runtime, in_worker_if_large
 from context_guard.proxy import flows
 from context_guard.proxy.notes import SocketNotes
 
@@ -28,7 +28,7 @@ _LANE = "stream_id"
 class _Awaited:
     lane: Any
     exchange: Exchange
-    reach: Reach
+    replaceable: Replaceable
 
 
 class Conversation:
@@ -50,12 +50,12 @@ class Conversation:
         if kind != self._frames.request or len(self._in_flight) >= _MOST_IN_FLIGHT:
             return None
         # A frame injected while another is half received would corrupt both.
-        reach = Reach.EVENTS if self.idle and lane is None else Reach.NOTHING
+        replaceable = Replaceable.EVENTS if self.idle and lane is None else Replaceable.NOTHING
         for earlier in self._in_flight:
-            earlier.reach = Reach.NOTHING
-        exchange = await Exchange.begin(runtime, self._head, body, reach)
+            earlier.replaceable = Replaceable.NOTHING
+        exchange = await Exchange.begin(runtime, self._head, body, replaceable)
         if not exchange.done:
-            self._in_flight.append(_Awaited(lane, exchange, reach))
+            self._in_flight.append(_Awaited(lane, exchange, replaceable))
         return exchange
 
     def on_reply(self, frame: bytes) -> tuple[Exchange | None, Edit | None]:
@@ -65,7 +65,7 @@ class Conversation:
         if len(waiting) > 1 and waiting[0].exchange.reader.opened and self._frames.opening in frame:
             waiting.pop(0).exchange.on_end()  # It was interrupted, and has no last event.
         exchange = waiting[0].exchange if waiting else None
-        edit = exchange.on_event(frame, waiting[0].reach) if exchange else None
+        edit = exchange.on_event(frame, waiting[0].replaceable) if exchange else None
         self._in_flight = deque(awaited for awaited in self._in_flight if not awaited.exchange.done)
         return exchange, edit
 
@@ -122,7 +122,7 @@ class Socket:
             _inject(flow, [_frame(event) for event in (*answer.opening, *answer.events)])
             message.drop()
         elif body := exchange.shortened_body:
-            message.content = await aside(len(body), lambda: wire.escaped(body))
+            message.content = await in_worker_if_large(len(body), lambda: wire.escaped(body))
         self._notes.annotate(flow, exchange)
 
     def on_end(self) -> None:

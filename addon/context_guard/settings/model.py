@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from context_guard.core.rules import Mode, Rules
-from context_guard.core.table import matching
+from context_guard.core.thresholds import Mode, Thresholds
+from context_guard.core.window_table import matching
 from context_guard.settings import values
 from context_guard.settings.errors import SettingsError
 
@@ -82,7 +82,7 @@ class Settings(BaseModel):
     )
     config: str = Field(default="", description="The YAML file. Default: ctxguard.yaml in confdir.")
 
-    def rules_for(self, model: str) -> Rules:
+    def thresholds_for(self, model: str) -> Thresholds:
         own = self
         if patterns := matching(model, self.models):
             changes = {
@@ -91,7 +91,7 @@ class Settings(BaseModel):
             own, _ = self.model_copy(update=changes | {"models": {}}).clamped()
         thresholds = own.soft_percent, own.hard_percent, own.repeat_percent
         chosen = "hard_percent" in own.model_fields_set or own.hard_tokens is not None
-        return Rules(*thresholds, own.action, own.soft_tokens, own.hard_tokens, chosen)
+        return Thresholds(*thresholds, own.action, own.soft_tokens, own.hard_tokens, chosen)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -112,7 +112,7 @@ class Settings(BaseModel):
                 warnings.append(
                     f"{name} must be {low:g} to {high:g}: using {used:g}, not {given:g}"
                 )
-        for model, own in self.models.items():  # `rules_for` clamps these.
+        for model, own in self.models.items():  # `thresholds_for` clamps these.
             _, found = self.model_copy(update=own | {"models": {}}).clamped()
             warnings += [f"for {model}, {text}" for text in found if text.startswith(tuple(own))]
         return self.model_copy(update=changes), warnings

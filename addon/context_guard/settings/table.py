@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from context_guard.core.table import Figures, Profile, Table
+from context_guard.core.window_table import Figures, Profile, WindowTable
 
 
 def table_document() -> Any:
@@ -15,14 +15,14 @@ def table_document() -> Any:
 
 
 @cache
-def bundled_table() -> Table:
+def bundled_table() -> WindowTable:
     own = table_document()
     generated = msgspec.json.decode(files(__package__).joinpath("models-dev.json").read_bytes())
     profiles = {
         name: Profile(_figures(profile["models"]), profile.get("cap"))
         for name, profile in own["profiles"].items()
     }
-    return Table(
+    return WindowTable(
         _figures(generated["models"] | own["models"]),
         profiles,
         generated["hosts"],

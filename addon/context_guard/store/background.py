@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS, Thread
+from context_guard.core.thread import Thread
+from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS
 from context_guard.core.windows import Facts
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from context_guard.core.threads import MOST_THREADS, Thread
+from context_guard.core.thread import Thread
+from context_guard.core.threads import MOST_THREADS
 from context_guard.core.windows import Basis, Fact, Facts, Scope
 from context_guard.store.formats import APPLICATION_ID, VERSION, migrate
 from context_guard.store.ledger import Entry

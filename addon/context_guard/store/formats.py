@@ -83,12 +83,15 @@ def _format_3(db: sqlite3.Connection) -> None:
 
 
 def _format_4(db: sqlite3.Connection) -> None:
-    """A thread's limits and changes belong to an account. That of the old ones is not known."""
+    """A thread's limits and changes belong to an account, and a change names a place.
+
+    Neither is known of the old ones until the thread's next request shows them.
+    """
     _rewrite_threads(db, _thread_4)
 
 
 def _thread_4(old: dict[str, Any]) -> dict[str, Any]:
-    lessons = {"limits": old.pop("limits"), "changes": old.pop("changes", [])}
+    lessons = {"limits": old.pop("limits"), "by_content": old.pop("changes", [])}
     return old | {"lessons": {"": lessons}}
 
 

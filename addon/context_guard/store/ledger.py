@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from context_guard.core.items import Makeup
+from context_guard.core.items import TokensByKind
+from context_guard.core.meter import Meter
 from context_guard.core.model import Usage
-from context_guard.core.rules import SHORTENED, Rules
+from context_guard.core.thresholds import SHORTENED, Thresholds
 from context_guard.core.verdict import Verdict
 
 
@@ -41,13 +42,13 @@ class Entry(NamedTuple):
     hard_tokens: int | None = None
 
     @property
-    def rules(self) -> Rules:
+    def thresholds(self) -> Thresholds:
         """The thresholds that were in force."""
-        return Rules.recorded_in(self._asdict())
+        return Thresholds.recorded_in(self._asdict())
 
     @property
-    def makeup(self) -> Makeup:
-        return Makeup(*(getattr(self, part) for part in Makeup._fields))
+    def by_kind(self) -> TokensByKind:
+        return TokensByKind(*(getattr(self, part) for part in TokensByKind._fields))
 
     @property
     def percent(self) -> float | None:
@@ -72,33 +73,33 @@ class Entry(NamedTuple):
         return self.action == SHORTENED and self.outcome == "ok"
 
 
-def entry_for(verdict: Verdict, outcome: str, usage: Usage | None = None) -> Entry:
-    request, window, meter = verdict.request, verdict.window, verdict.thread.meter
+def entry_for(verdict: Verdict, meter: Meter, outcome: str, usage: Usage | None = None) -> Entry:
+    request, window = verdict.request, verdict.window
     settled = meter.history.total + verdict.preamble
     after = meter.size(settled, meter.history.reasoning * request.judged_whole)
     return Entry(
         verdict.at,
         request.host,
-        verdict.thread.id,
+        verdict.thread_id,
         request.origin.client,
         request.model,
         str(request.kind),
-        verdict.tokens,
-        after if outcome == "ok" else verdict.tokens,
+        verdict.meter_tokens,
+        after if outcome == "ok" else verdict.meter_tokens,
         usage.input if usage else None,
         usage.output if usage else None,
         window.tokens if window else None,
         str(window.source) if window else None,
-        *verdict.makeup,
-        verdict.rules.soft,
-        verdict.rules.hard,
+        *verdict.by_kind,
+        verdict.thresholds.soft,
+        verdict.thresholds.hard,
         str(verdict.level),
         SHORTENED
         if verdict.newly_shortened and outcome != "overflow"
         else str(verdict.decision.action),
         outcome,
         verdict.removed,
-        verdict.decision.reason,
-        verdict.rules.soft_tokens,
-        verdict.rules.hard_tokens,
+        str(verdict.decision.reason),
+        verdict.thresholds.soft_tokens,
+        verdict.thresholds.hard_tokens,
     )

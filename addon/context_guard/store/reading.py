@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from context_guard.core.rules import SHORTENED
-from context_guard.core.threads import Thread
+from context_guard.core.thread import Thread
+from context_guard.core.thresholds import SHORTENED
 from context_guard.store import lookup
 from context_guard.store.ledger import Entry
 from context_guard.store.thread_state import load_thread

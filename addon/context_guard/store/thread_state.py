@@ -5,21 +5,23 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.json import decode, encode
 
-from context_guard.core.contents import Contents, Output
-from context_guard.core.items import Makeup
+from context_guard.core.items import TokensByKind
 from context_guard.core.lessons import Lessons
 from context_guard.core.limits import Limit
 from context_guard.core.meter import Anchor, Meter
-from context_guard.core.model import Place, Unit, Usage
+from context_guard.core.model import Labels, Unit, Usage
 from context_guard.core.progress import Ask, Phase, Progress
-from context_guard.core.rules import Level
-from context_guard.core.threads import Thread
+from context_guard.core.thread import Thread
+from context_guard.core.thresholds import Level
+from context_guard.core.tools import Output, TokensByTool
 from context_guard.core.windows import EVERYONE
 
 
 class _Lessons(Struct, kw_only=True):
     limits: dict[str, tuple[int, bool, bool, bool, bool]]
     changes: list[tuple[int, int]] = []
+    needed_above: dict[str, int] = {}
+    by_content: list[tuple[int, int]] = []
     refused_at_reply: int | None = None
     falls_back: bool = False
 
@@ -65,8 +67,8 @@ def dump_thread(thread: Thread) -> str:
         level=thread.level,
         last_reply=thread.last_reply,
         had_tools=thread.had_tools,
-        trace=f"{thread.trace:x}",
-        quote=f"{thread.quote:x}",
+        trace=f"{thread.history_hash:x}",
+        quote=f"{thread.summary_line_hash:x}",
         owner=thread.owner,
         lessons={account: _dump_lessons(own) for account, own in [*thread.lessons.items()]},
         history=meter.history,
@@ -77,15 +79,15 @@ def dump_thread(thread: Thread) -> str:
         measured=meter.measured,
         phase=progress.phase.name.lower(),
         ask=progress.ask.name.lower(),
-        mark=progress.mark,
-        marked_under=progress.marked_under,
+        mark=progress.last_stop_percent,
+        marked_under=progress.measured_against,
         cues=progress.cues,
         futile=progress.futile,
         turns=progress.turns,
-        **thread.place._asdict(),
-        definitions=thread.contents.definitions,
-        outputs=thread.contents.outputs,
-        largest=thread.contents.largest,
+        **thread.labels._asdict(),
+        definitions=thread.by_tool.definitions,
+        outputs=thread.by_tool.outputs,
+        largest=thread.by_tool.largest,
     )
     return encode(state).decode()
 
@@ -103,15 +105,17 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
         level=Level(state.level),
         had_tools=state.had_tools,
         last_reply=state.last_reply,
-        trace=int(state.trace, 16),
-        quote=int(state.quote, 16),
+        history_hash=int(state.trace, 16),
+        summary_line_hash=int(state.quote, 16),
         owner=state.owner,
         lessons={account: _load_lessons(own) for account, own in state.lessons.items()},
-        place=Place(state.folder, state.label, state.run, state.parent),
-        contents=Contents(
+        labels=Labels(state.folder, state.label, state.run, state.parent),
+        by_tool=TokensByTool(
             state.definitions, state.outputs, tuple(map(Output._make, state.largest))
         ),
-        meter=Meter(Makeup(*state.history), state.estimate, anchor, state.as_of, state.measured),
+        meter=Meter(
+            TokensByKind(*state.history), state.estimate, anchor, state.as_of, state.measured
+        ),
         progress=Progress(
             Phase[state.phase.upper()],
             Ask[state.ask.upper()],
@@ -128,6 +132,8 @@ def _dump_lessons(lessons: Lessons) -> _Lessons:
     return _Lessons(
         limits={unit.value: limit for unit, limit in lessons.limits.items()},
         changes=list(lessons.changes.items()),
+        needed_above={unit.value: size for unit, size in lessons.needed_above.items()},
+        by_content=list(lessons.by_content.items()),
         refused_at_reply=lessons.refused_at_reply,
         falls_back=lessons.falls_back,
     )
@@ -137,6 +143,8 @@ def _load_lessons(stored: _Lessons) -> Lessons:
     return Lessons(
         limits={Unit(unit): Limit(*limit) for unit, limit in stored.limits.items()},
         changes=dict(stored.changes),
+        needed_above={Unit(unit): size for unit, size in stored.needed_above.items()},
+        by_content=dict(stored.by_content),
         refused_at_reply=stored.refused_at_reply,
         falls_back=stored.falls_back,
     )

@@ -5,10 +5,15 @@ import re
 from context_guard.apis import base, sse, wire
 from context_guard.apis.chat.request import REASONING_FIELDS, items_of
 from context_guard.apis.errors import read_error
-from context_guard.apis.replies import WINDOW_EXCEEDED, hash_of_calls, longest_quote, streamed_text
+from context_guard.apis.replies import (
+    WINDOW_EXCEEDED,
+    hash_of_calls,
+    longest_line_hash,
+    streamed_text,
+)
 from context_guard.apis.sizer import Sizer, texts
 from context_guard.apis.wire import Json
-from context_guard.core.items import Makeup
+from context_guard.core.items import TokensByKind
 from context_guard.core.model import Failure, Outcome, Refusal, Reply, Usage
 
 _SLACK = 100
@@ -22,7 +27,6 @@ class ChatReader(base.Reader):
     notable = re.compile(
         rb'r(?:ompt_tokens|ompt_n|ror|eason"\s*:\s*"%b)"' % WINDOW_EXCEEDED.encode()
     )
-    routine = re.compile(rb"[^r]*+(?:(?!%b)r[^r]*+)*+(?<=\n\n)" % notable.pattern)
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
@@ -60,7 +64,7 @@ class ChatReader(base.Reader):
         if choice.get("finish_reason") == WINDOW_EXCEEDED:
             return Refusal(after_output=bool(message.get("content") or functions))
         # Reasoning is left out of both figures. If the client sends it back, it counts as growth.
-        makeup = Makeup.of(items_of(message, self.sizer))
+        makeup = TokensByKind.of(items_of(message, self.sizer))
         hidden = wire.count(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
         written = wire.count(usage, "completion_tokens")
         unexplained = makeup.reasoning or written > 2 * makeup.total + _SLACK
@@ -74,7 +78,7 @@ class ChatReader(base.Reader):
             ran_out=choice.get("finish_reason") == "length",
             hidden=written - output,
             calls=hash_of_calls("".join(str(function.get("arguments")) for function in functions)),
-            quote=longest_quote("\n".join(texts(message.get("content")))),
+            summary_line_hash=longest_line_hash("\n".join(texts(message.get("content")))),
         )
 
     def _streamed(self, finish_reason: str | None = None) -> Outcome:

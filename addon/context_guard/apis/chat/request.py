@@ -4,13 +4,20 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from context_guard.apis import base, cuts, wire
+from context_guard.apis import base, wire
 from context_guard.apis.base import Head
-from context_guard.apis.sizer import FRAMING, MARKER_TOKENS, Sizer, opaque_tokens
+from context_guard.apis.edits import (
+    REMOVED,
+    Content,
+    Edits,
+    contents_of,
+    edited_content,
+)
+from context_guard.apis.sizer import FRAMING, PLACEHOLDER_TOKENS, Sizer, opaque_tokens
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, Changes, Item, Part
+from context_guard.core.items import Item, Part
 from context_guard.core.model import Request
-from context_guard.estimate.text import text_tokens
+from context_guard.estimate.families import Family
 
 REASONING_FIELDS = "reasoning_content", "reasoning"
 
@@ -39,57 +46,61 @@ class ChatRequests(base.Requests):
             max_output=wire.output_limit(fields, "max_completion_tokens", "max_tokens"),
         )
 
-    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json | None:
-        content = [item for item in items if item.part not in (Part.REASONING, Part.CALL)]
-        if changes.get(content[0].key) == DROP:
+    def contents(self, element: Json) -> Sequence[Content]:
+        functions = (call.get("function") or {} for call in element.get("tool_calls") or ())
+        arguments = [str(function.get("arguments")) for function in functions]
+        thought = [""] * bool(_thought(element))
+        return [*thought, *contents_of(element.get("content")), *arguments]
+
+    def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
+        thinks, calls = bool(_thought(element)), element.get("tool_calls") or []
+        on_content, on_calls = (
+            edits[thinks : len(edits) - len(calls)],
+            edits[len(edits) - len(calls) :],
+        )
+        if on_content[0] and on_content[0].omit:
             return None
-        if any(item.key in changes for item in content):
-            element["content"] = cuts.changed_content(element["content"], content, changes, "text")
-        if items[0].part is Part.REASONING and items[0].key in changes:
+        if thinks and edits[0]:
             # DeepSeek and Kimi refuse a call that comes back with no reasoning at all.
-            element |= {field: cuts.REMOVED for field in REASONING_FIELDS if element.get(field)}
+            element |= {field: REMOVED for field in REASONING_FIELDS if element.get(field)}
             element.pop("reasoning_details", None)
-        calls = [item for item in items if item.part is Part.CALL]
-        if any(item.key in changes for item in calls):
-            pairs = zip(element.pop("tool_calls"), calls, strict=True)
-            left = [
-                _cut(call, item, changes) for call, item in pairs if changes.get(item.key) != DROP
-            ]
-            if left:
-                element["tool_calls"] = left
-            elif not element.get("content"):
-                return None
-        return element
+        if any(on_content) and "content" in element:
+            element["content"] = edited_content(element["content"], on_content, "text")
+        for call, edit in zip([*calls], on_calls, strict=True):
+            if edit and edit.omit:
+                calls.remove(call)
+            elif edit and edit.text:  # Some servers parse the arguments, so they stay JSON.
+                call["function"]["arguments"] = wire.dump({"shortened": edit.text}).decode()
+        if not calls:
+            element.pop("tool_calls", None)
+        return element if calls or element.get("content") is not None else None
 
 
 def items_of(message: Json, sizer: Sizer) -> list[Item]:
     part = _ROLES.get(message.get("role") or "", Part.ASSISTANT)
     if part is not Part.ASSISTANT:
-        return sizer.content(part, message, "content", FRAMING, message.get("tool_call_id") or "")
+        call = message.get("tool_call_id") or ""
+        return sizer.content(part, message, "content", FRAMING, call=call)
 
-    calls = message.get("tool_calls") or ()
-    thought = message.get("reasoning_content") or message.get("reasoning")
     items = []
-    if isinstance(thought, str) and thought:
-        items.append(sizer.item(Part.REASONING, thought, text_tokens(thought), stub=MARKER_TOKENS))
+    if thought := _thought(message):
+        placeholder = {"placeholder_tokens": PLACEHOLDER_TOKENS}
+        items.append(sizer.text(Part.REASONING, thought, thought, 0, **placeholder))
     content = message.get("content")
     items += (
         sizer.content(part, {"assistant": content}, "assistant", FRAMING) if content else _SILENT
     )
-    for call in calls:
+    for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
-        arguments = function.get("arguments")
-        rigid = not isinstance(arguments, str)
-        tokens = 3 * FRAMING + (
-            opaque_tokens(call) if rigid else text_tokens(function["arguments"])
-        )
-        tool = wire.label(function.get("name") or "")
-        items.append(sizer.item(Part.CALL, call, tokens, call.get("id") or "", tool, rigid=rigid))
+        names = {"call": call.get("id") or "", "tool": wire.label(function.get("name") or "")}
+        if isinstance(arguments := function.get("arguments"), str):
+            items.append(sizer.text(Part.CALL, call, arguments, 3 * FRAMING, **names))
+        else:
+            tokens = 3 * FRAMING + opaque_tokens(call)
+            items.append(sizer.item(Part.CALL, call, tokens, uncuttable=True, **names))
     return items
 
 
-def _cut(call: Json, item: Item, changes: Changes) -> Json:
-    if keep := changes.get(item.key):
-        function = call["function"]
-        function["arguments"] = cuts.changed_arguments(function["arguments"], item, keep)
-    return call
+def _thought(message: Json) -> str:
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    return thought if isinstance(thought, str) and message.get("role") not in _ROLES else ""

@@ -6,9 +6,9 @@ from typing import Any
 from context_guard.apis import base, sse, wire
 from context_guard.apis.errors import read_error
 from context_guard.apis.gemini.request import items_of, spoken
-from context_guard.apis.replies import hash_of_calls, longest_quote
+from context_guard.apis.replies import hash_of_calls, longest_line_hash
 from context_guard.apis.wire import Json
-from context_guard.core.items import Makeup, Part
+from context_guard.core.items import Part, TokensByKind
 from context_guard.core.model import Failure, Outcome, Reply, Usage
 
 
@@ -46,10 +46,10 @@ class GeminiReader(base.Reader):
         arguments = [part["functionCall"].get("args") for part in others if "functionCall" in part]
         return Reply(
             Usage(wire.count(usage, "promptTokenCount"), wire.count(usage, "candidatesTokenCount")),
-            Makeup.of(items),
+            TokensByKind.of(items),
             several_passes=any(item.part is Part.HOSTED and item.tokens for item in items),
             calls=hash_of_calls(wire.dump(arguments).decode() if arguments else ""),
-            quote=longest_quote(text),
+            summary_line_hash=longest_line_hash(text),
         )
 
 

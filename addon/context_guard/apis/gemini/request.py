@@ -8,21 +8,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from context_guard.apis import base, cuts, wire
+from context_guard.apis import base, wire
 from context_guard.apis.base import Head, Streaming
+from context_guard.apis.edits import (
+    NO_IMAGE,
+    REMOVED,
+    Content,
+    Edits,
+)
 from context_guard.apis.sizer import (
     FRAMING,
-    MARKER_TOKENS,
     Sizer,
-    json_tokens,
+    json_text,
     opaque_tokens,
     texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, Changes, Item, Part
+from context_guard.core.items import Item, Part
 from context_guard.core.model import Request
+from context_guard.estimate.families import Family
 from context_guard.estimate.media import ATTACHMENT_TOKENS
-from context_guard.estimate.text import text_tokens
 
 
 class GeminiRequests(base.Requests):
@@ -44,25 +49,25 @@ class GeminiRequests(base.Requests):
         max_output = wire.output_limit(config, "maxOutputTokens", "max_output_tokens")
         return replace(request, preamble=preamble, max_output=max_output)
 
-    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json:
+    def contents(self, element: Json) -> Sequence[Content]:
+        return [content for part in _parts(element) for content in _contents(part)]
+
+    def rewrite(self, element: Json, edits: Edits, family: Family) -> Json:
         """A part keeps its other fields, and so a call keeps its `thoughtSignature`."""
-        rest, parts = iter(items), []
+        rest, parts = iter(edits), []
         for part in _parts(element):
-            item = next(rest)
-            keep = changes.get(item.key)
+            first, *inside = islice(rest, len(_contents(part)))
+            text = first and first.text
+            if first and first.omit:
+                continue
             if response := get(part, "functionResponse"):
-                _change_response(response, item, [*islice(rest, len(_parts(response)))], changes)
-            elif keep and (call := get(part, "functionCall")):
-                call["args"] = {
-                    "shortened": cuts.shorter(wire.dump(call["args"]).decode(), item, keep)
-                }
-            elif keep:
-                part["text"] = cuts.shorter(part["text"], item, keep)
-            if keep != DROP:
-                parts.append(part)
-            elif item.part is Part.IMAGE:
-                parts.append({"text": cuts.NO_IMAGE})
-        return element | {"parts": parts or [{"text": cuts.REMOVED}]}
+                _edit_response(response, text, inside)
+            elif text and (call := get(part, "functionCall")):
+                call["args"] = {"shortened": text}
+            elif text:
+                part = part | {"text": text} if "text" in part else {"text": text}
+            parts.append(part)
+        return element | {"parts": parts or [{"text": REMOVED}]}
 
     def streaming(self, head: Head, fields: Json) -> Streaming:
         if head.path.endswith(":generateContent"):
@@ -96,15 +101,15 @@ def items_of(content: Json, sizer: Sizer) -> list[Item]:
         if isinstance(text := part.get("text"), str):
             own = Part.REASONING if part.get("thought") else Part.ASSISTANT
             kind = own if role == "model" else Part.USER
-            items.append(sizer.item(kind, [role, part], FRAMING + text_tokens(text)))
+            items.append(sizer.text(kind, [role, part], text, FRAMING))
         elif call := get(part, "functionCall"):
-            tokens, tool = 2 * FRAMING + json_tokens(call.get("args")), wire.label(call["name"])
-            items.append(sizer.item(Part.CALL, call, tokens, _id(call), tool, stub=MARKER_TOKENS))
+            names = {"call": _id(call), "tool": wire.label(call["name"])}
+            arguments = json_text(call.get("args"))
+            items.append(sizer.text(Part.CALL, call, arguments, 2 * FRAMING, **names))
         elif response := get(part, "functionResponse"):
             tokens, id = 2 * FRAMING + opaque_tokens(response.get("response")), _id(response)
-            output = sizer.item(
-                Part.OUTPUT, response | {"parts": 0}, tokens, id, stub=MARKER_TOKENS
-            )
+            source, length = response | {"parts": 0}, len(_result(response)[1])
+            output = sizer.item(Part.OUTPUT, source, tokens, length=length, call=id)
             inside = enumerate(_parts(response))
             items += [output, *(_other(piece, sizer, output.key ^ n, id) for n, piece in inside)]
         else:
@@ -113,22 +118,39 @@ def items_of(content: Json, sizer: Sizer) -> list[Item]:
 
 
 def _other(part: Json, sizer: Sizer, seed: int, call: str = "") -> Item:
-    blob = get(part, "inlineData") or get(part, "fileData")
-    kind = "image" if str(get(blob or {}, "mimeType")).startswith("image/") else "file"
-    attached = blob and sizer.attachment({"type": kind, "source": blob}, seed, call)
-    return attached or sizer.item(Part.HOSTED, part, opaque_tokens(part), rigid=True)
+    if blob := _blob(part):
+        kind = "image" if str(get(blob, "mimeType")).startswith("image/") else "file"
+        return sizer.attachment({"type": kind, "source": blob}, seed, call)
+    return sizer.item(Part.HOSTED, part, opaque_tokens(part), uncuttable=True)
 
 
-def _change_response(response: Json, item: Item, inside: list[Item], changes: Changes) -> None:
-    if keep := changes.get(item.key):
-        result = response["response"]
-        alone = len(result) == 1 and isinstance(next(iter(result.values())), str)
-        name, text = result.popitem() if alone else ("output", wire.dump(result).decode())
-        response["response"] = {name: cuts.shorter(text, item, keep)}
-    if any(image.key in changes for image in inside):
+def _contents(part: Json) -> list[Content]:
+    if response := get(part, "functionResponse"):
+        return [_result(response)[1], *_parts(response)]
+    if call := get(part, "functionCall"):
+        return [wire.dump(call.get("args")).decode()]
+    return [part if _blob(part) else part.get("text") or ""]
+
+
+def _result(response: Json) -> tuple[str, str]:
+    """The name and the text of a tool's output. Anything but one string is taken as JSON."""
+    result = response.get("response") or {"output": ""}
+    name, value = next(iter(result.items()))
+    alone = len(result) == 1 and isinstance(value, str)
+    return (name, value) if alone else ("output", wire.dump(result).decode())
+
+
+def _edit_response(response: Json, text: str | None, inside: Edits) -> None:
+    if text:
+        response["response"] = {_result(response)[0]: text}
+    if any(inside):
         pairs = zip(_parts(response), inside, strict=True)
-        response["parts"] = [piece for piece, image in pairs if image.key not in changes]
-        response["response"] = (response.get("response") or {}) | {"note": cuts.NO_IMAGE}
+        response["parts"] = [piece for piece, edit in pairs if not edit]
+        response["response"] = (response.get("response") or {}) | {"note": NO_IMAGE}
+
+
+def _blob(part: Json) -> Any:
+    return get(part, "inlineData") or get(part, "fileData")
 
 
 def _parts(content: Json) -> list[Json]:

@@ -5,10 +5,15 @@ import re
 from context_guard.apis import base, wire
 from context_guard.apis.errors import plausible_limit, read_error
 from context_guard.apis.messages.request import items_of
-from context_guard.apis.replies import WINDOW_EXCEEDED, hash_of_calls, longest_quote, streamed_text
+from context_guard.apis.replies import (
+    WINDOW_EXCEEDED,
+    hash_of_calls,
+    longest_line_hash,
+    streamed_text,
+)
 from context_guard.apis.sizer import Sizer, texts
 from context_guard.apis.wire import Json
-from context_guard.core.items import Makeup, Part
+from context_guard.core.items import Part, TokensByKind
 from context_guard.core.model import Failure, Outcome, Refusal, Reply, Usage
 
 _INPUT_KEYS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
@@ -18,7 +23,6 @@ _FILLED = {"text": ["text"], "thinking": ["thinking", "signature"], "compaction"
 
 class MessagesReader(base.Reader):
     notable = re.compile(rb'"(?:message_|content_block"|error")')
-    routine = re.compile(rb"event: content_block_delta\n.*+\n\n")
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
@@ -65,14 +69,14 @@ class MessagesReader(base.Reader):
         kinds = {block["type"] for block in blocks}
         return Reply(
             usage,
-            Makeup.of(items),
+            TokensByKind.of(items),
             wire.identifier(body["id"]) if body.get("id") else "",
             tools={item.call: item.tool for item in items if item.part is Part.CALL},
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted=any(item.part is Part.SUMMARY for item in items),
             ran_out=body.get("stop_reason") == "max_tokens",
             calls=hash_of_calls(arguments or (wire.dump(inputs).decode() if inputs else "")),
-            quote=longest_quote("\n".join(texts(blocks))),
+            summary_line_hash=longest_line_hash("\n".join(texts(blocks))),
         )
 
     def _update(self, usage: Json) -> None:

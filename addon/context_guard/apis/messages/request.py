@@ -1,23 +1,32 @@
 """The requests of the Messages API. Each block of a message is an item."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
 
-from context_guard.apis import base, cuts, wire
+from context_guard.apis import base, wire
 from context_guard.apis.base import Head
+from context_guard.apis.edits import (
+    REMOVED,
+    Content,
+    Edits,
+    contents_of,
+    edited_content,
+    text_part,
+)
 from context_guard.apis.sizer import (
     FRAMING,
-    MARKER_TOKENS,
     Sizer,
-    json_tokens,
+    is_attachment,
+    json_text,
     opaque_tokens,
     texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, Changes, Item, Part, totals, without_old_reasoning
+from context_guard.core.items import Item, Part, start_of_turn, totals
 from context_guard.core.model import Kind, Request
+from context_guard.estimate.families import Family
 from context_guard.estimate.media import signature_tokens
 from context_guard.estimate.text import text_tokens
 
@@ -35,13 +44,12 @@ class MessagesRequests(base.Requests):
             raise Unreadable("it has no messages")
         if head.model and "/anthropic/" not in head.path:
             raise Unreadable("it is for another publisher's model on Vertex")
+        managing = wire.array(fields.get("context_management") or {}, "edits")
+        clears = [edit for edit in managing if edit.get("keep") != "all"]
+        forgets = sizer.family.forgets_reasoning and len(clears) == len(managing)
         items = request.items
-        if totals(items)[Part.SUMMARY]:  # The server ignores everything before its own summary.
-            items = items[max(at for at, item in enumerate(items) if item.part is Part.SUMMARY) :]
-        edits = wire.array(fields.get("context_management") or {}, "edits")
-        clears = [edit for edit in edits if edit.get("keep") != "all"]
-        if sizer.family.forgets_reasoning and len(clears) == len(edits):
-            items = without_old_reasoning(items)
+        if forgets or totals(items)[Part.SUMMARY]:
+            items = tuple(_ignored(items, forgets_reasoning=forgets))
         thread = fields.get("thread") or {}
         parent = thread.get("previous_message_id")
         return replace(
@@ -55,29 +63,27 @@ class MessagesRequests(base.Requests):
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,
             max_output=wire.output_limit(fields, "max_tokens"),
             long_context="context-1m" in head.headers.get("anthropic-beta", ""),
-            self_managed=any(str(edit.get("type")).startswith("compact") for edit in edits),
+            self_managed=any(str(edit.get("type")).startswith("compact") for edit in managing),
         )
 
-    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json:
-        rest, blocks = iter(items), []
+    def contents(self, element: Json) -> Sequence[Content]:
+        return [content for block in _blocks(element) for content in _contents(block)]
+
+    def rewrite(self, element: Json, edits: Edits, family: Family) -> Json:
+        rest, blocks = iter(edits), []
         for block in _blocks(element):
-            item = next(rest)
-            keep = changes.get(item.key)
-            if block["type"] == "tool_result":
-                own = [item, *islice(rest, _attachments(item, items))]
-                if any(i.key in changes for i in own) and keep != DROP:
-                    block["content"] = cuts.changed_content(block["content"], own, changes, "text")
-            elif keep and item.part is Part.CALL:
-                arguments = wire.dump(block["input"]).decode()
-                block["input"] = {"shortened": cuts.shorter(arguments, item, keep)}
-            elif keep:
-                block["text"] = cuts.shorter(block["text"], item, keep)
-            if keep != DROP:
-                blocks.append(block)
-            elif item.part is Part.IMAGE:
-                blocks.append(cuts.marker(cuts.NO_IMAGE, "text", block))
+            first, *_ = on_block = [*islice(rest, len(_contents(block)))]
+            if first and first.omit:
+                continue
+            if block["type"] == "tool_result" and any(on_block):
+                block["content"] = edited_content(block.get("content"), on_block, "text")
+            elif first and first.text and block["type"] == "tool_use":
+                block["input"] = {"shortened": first.text}
+            elif first and first.text:
+                block = text_part(first.text, "text", block)
+            blocks.append(block)
         # Leaving the message out could put its neighbours in an order that the API refuses.
-        return element | {"content": blocks or [{"type": "text", "text": cuts.REMOVED}]}
+        return element | {"content": blocks or [{"type": "text", "text": REMOVED}]}
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("system"))
@@ -91,40 +97,52 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
         opening = 0 if items else FRAMING
         if kind == "text":
             source = block | {"role": message["role"]}
-            items.append(sizer.item(part, source, opening + text_tokens(block["text"])))
+            items.append(sizer.text(part, source, block["text"], opening))
         elif kind == "tool_result":
             call = block.get("tool_use_id") or ""
-            items += sizer.content(
-                Part.OUTPUT, block, "content", opening + framing, call, MARKER_TOKENS
-            )
+            items += sizer.content(Part.OUTPUT, block, "content", opening + framing, call=call)
         elif kind == "tool_use":
-            tokens = opening + framing + json_tokens(block.get("input"))
-            call, tool = block.get("id") or "", wire.label(block.get("name") or "")
-            items.append(sizer.item(Part.CALL, block, tokens, call, tool, stub=MARKER_TOKENS))
+            names = {"call": block.get("id") or "", "tool": wire.label(block.get("name") or "")}
+            arguments = json_text(block.get("input"))
+            items.append(sizer.text(Part.CALL, block, arguments, opening + framing, **names))
         elif kind.endswith("thinking"):
             sealed = signature_tokens(block.get("signature") or block.get("data") or "")
             tokens = max(sealed, text_tokens(block.get("thinking") or ""))
             items.append(sizer.item(Part.REASONING, block, tokens))
+        elif is_attachment(block):
+            items.append(sizer.attachment(block, items[-1].key if items else 0))
         else:
-            attached = sizer.attachment(block, items[-1].key if items else 0)
-            items.append(attached or _rare_item(kind, block, part, sizer))
+            items.append(_rare_item(kind, block, part, sizer))
     return items
+
+
+def _contents(block: Json) -> list[Content]:
+    if block["type"] == "tool_result":
+        return contents_of(block.get("content"))
+    if block["type"] == "tool_use":
+        return [wire.dump(block.get("input")).decode()]
+    return [block if is_attachment(block) else block.get("text") or ""]
+
+
+def _ignored(items: Sequence[Item], *, forgets_reasoning: bool) -> Iterator[Item]:
+    """The items, with no tokens for those that the server leaves out of the context."""
+    summary = max((at for at, item in enumerate(items) if item.part is Part.SUMMARY), default=0)
+    turn = start_of_turn(items) if forgets_reasoning else 0
+    for at, item in enumerate(items):
+        if at < summary:
+            yield Item(item.key, Part.INSTRUCTIONS, 0, item.bytes, uncuttable=True)
+        else:
+            yield replace(item, tokens=0) if at < turn and item.part is Part.REASONING else item
 
 
 def _rare_item(kind: str, block: Json, part: Part, sizer: Sizer) -> Item:
     if kind.endswith(("tool_use", "tool_result")):
         part = Part.HOSTED
-    elif kind == "compaction" and block.get(
-        "content"
-    ):  # Without content it failed, and is ignored.
+    elif kind == "compaction" and block.get("content"):  # Without content it failed.
         part = Part.SUMMARY
-    return sizer.item(part, block, opaque_tokens(block), rigid=True)
+    return sizer.item(part, block, opaque_tokens(block), uncuttable=True)
 
 
 def _blocks(message: Json) -> list[Json]:
     content = message.get("content") or []
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _attachments(output: Item, items: Sequence[Item]) -> int:
-    return sum(i.call == output.call and i.part in (Part.IMAGE, Part.FILE) for i in items)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from context_guard.apis import base, wire
 from context_guard.apis.errors import read_error
-from context_guard.apis.replies import hash_of_calls, longest_quote
+from context_guard.apis.replies import hash_of_calls, longest_line_hash
 from context_guard.apis.responses.answer import SYNTHETIC, message_events, message_text
 from context_guard.apis.responses.request import CALL_FIELDS, items_of
 from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json
-from context_guard.core.items import Makeup, Part
+from context_guard.core.items import Part, TokensByKind
 from context_guard.core.model import Failure, Outcome, Reply, Usage
 
 _ENDINGS = "response.completed", "response.incomplete", "response.failed"
@@ -18,7 +18,6 @@ _ENDINGS = "response.completed", "response.incomplete", "response.failed"
 
 class ResponsesReader(base.Reader):
     notable = re.compile(rb'"(?:response(?:\.output_item\.done)?|error)"')
-    routine = re.compile(rb"event: response\.[a-z_]++\.delta\n.*+\n\n")
 
     def __init__(self, sizer: Sizer) -> None:
         super().__init__(sizer)
@@ -63,16 +62,16 @@ class ResponsesReader(base.Reader):
         ]
         return Reply(
             Usage(wire.count(usage, "input_tokens"), wire.count(usage, "output_tokens")),
-            Makeup.of(items),
+            TokensByKind.of(items),
             wire.identifier(body["id"]) if body.get("id") else "",
             several_passes=any(
-                i.part is Part.HOSTED or (i.part is Part.IMAGE and i.rigid) for i in items
+                i.part is Part.HOSTED or (i.part is Part.IMAGE and i.uncuttable) for i in items
             ),
             ran_out=body.get("status") == "incomplete" or _at_llamas_wall(usage),
             compacted=bool(summary),
             calls=hash_of_calls("".join(arguments)),
             tools={item.call: item.tool for item in items if item.part is Part.CALL},
-            quote=summary or longest_quote(message_text(output)),
+            summary_line_hash=summary or longest_line_hash(message_text(output)),
         )
 
 

@@ -1,18 +1,19 @@
 """The requests of the Responses API."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from context_guard.apis import base, cuts, wire
-from context_guard.apis.base import Elements, Head
-from context_guard.apis.replies import longest_quote
+from context_guard.apis import base, wire
+from context_guard.apis.base import Head
+from context_guard.apis.edits import Content, Edit, Edits, contents_of, edited_content
+from context_guard.apis.replies import longest_line_hash
 from context_guard.apis.sizer import FRAMING, Sizer, opaque_tokens, texts, tool_name
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import DROP, FROM_THE_MODEL, Changes, Item, Part
+from context_guard.core.items import Item, Part
 from context_guard.core.model import Kind, Request
+from context_guard.estimate.families import Family
 from context_guard.estimate.media import ATTACHMENT_TOKENS, image_tokens
-from context_guard.estimate.text import text_tokens
 
 CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 
@@ -26,7 +27,6 @@ _OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0)
 
 class ResponsesRequests(base.Requests):
     history = ("input",)
-    first_keys = "type|role|id"
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -52,32 +52,27 @@ class ResponsesRequests(base.Requests):
             pruned=managed,
         )
 
-    def changed(
-        self, elements: Elements, changes: Changes, load: Callable[[int], Json]
-    ) -> Iterator[tuple[int, Json | None]]:
-        orphaned = False
-        for at, items in enumerate(elements):
-            orphaned = orphaned and bool(items) and items[0].part in FROM_THE_MODEL
-            if _OWN_REPLY in items:
-                yield at, None
-            elif orphaned or any(item.key in changes for item in items):
-                element = self.change(load(at), items, changes)
-                if element and orphaned and items[0].part in (Part.ASSISTANT, Part.CALL):
-                    element.pop("id", None)  # With one, it is refused without its reasoning.
-                orphaned = orphaned or items[0].part is Part.REASONING
-                yield at, element
+    def contents(self, element: Json) -> Sequence[Content]:
+        kind = element.get("type") or "message"
+        if kind in _OUTPUTS or kind == "message":
+            return contents_of(element.get("content" if kind == "message" else "output"))
+        return [element.get(CALL_FIELDS.get(kind, "")) or ""]
 
-    def change(self, element: Json, items: Sequence[Item], changes: Changes) -> Json | None:
-        first, kind = items[0], element.get("type") or "message"
-        keep = changes.get(first.key)
-        if keep == DROP:
+    def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
+        kind, first = element.get("type") or "message", edits[0] or Edit()
+        if first.omit:
             return None
-        if keep and (field := CALL_FIELDS.get(kind)):
-            element[field] = cuts.changed_arguments(element[field], first, keep)
+        if kind in CALL_FIELDS or element.get("role") == "assistant":
+            element.pop("id", None)  # With one, it is expected verbatim and with its reasoning.
+        if kind in CALL_FIELDS and first.text:
+            element[CALL_FIELDS[kind]] = wire.dump({"shortened": first.text}).decode()
         elif kind in (*_OUTPUTS, "message"):
             field = "content" if kind == "message" else "output"
-            element[field] = cuts.changed_content(element[field], items, changes, "input_text")
+            element[field] = edited_content(element[field], edits, "input_text")
         return element
+
+    def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
+        return [at for at, items in enumerate(sized) if _OWN_REPLY in items]
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("instructions"))
@@ -89,13 +84,13 @@ def conversation_of(fields: Json) -> object:
 
 
 def items_of(element: Json, sizer: Sizer) -> Sequence[Item]:
-    kind = element.get("type") or "message"
+    kind, call = element.get("type") or "message", element.get("call_id") or ""
     if kind in _OUTPUTS:
-        return sizer.content(Part.OUTPUT, element, "output", FRAMING, element.get("call_id") or "")
+        return sizer.content(Part.OUTPUT, element, "output", FRAMING, call=call)
     if kind in CALL_FIELDS:
-        tokens = 2 * FRAMING + text_tokens(element.get(CALL_FIELDS[kind]) or "")
+        arguments = element.get(CALL_FIELDS[kind]) or ""
         tool = tool_name(element.get("name") or "", element.get("namespace"))
-        return [sizer.item(Part.CALL, element, tokens, element.get("call_id") or "", tool)]
+        return [sizer.text(Part.CALL, element, arguments, 2 * FRAMING, call=call, tool=tool)]
     if kind == "reasoning":
         if blob := element.get("encrypted_content"):
             return [sizer.item(Part.REASONING, element, sizer.sealed(blob))]
@@ -118,10 +113,10 @@ def _rare_items(kind: str, element: Json, sizer: Sizer) -> Sequence[Item]:
         return [sizer.item(Part.FILE, element, ATTACHMENT_TOKENS)]
     if kind == "image_generation_call":
         tokens = image_tokens(element.get("result") or "")
-        return [sizer.item(Part.IMAGE, element, tokens, rigid=True)]
+        return [sizer.item(Part.IMAGE, element, tokens, uncuttable=True)]
     if kind == "computer_call_output":
-        screen = sizer.attachment(element["output"], 0)
-        return [sizer.item(Part.OUTPUT, element, screen.tokens if screen else 0, call, rigid=True)]
+        tokens = sizer.attachment(element["output"], 0).tokens
+        return [sizer.item(Part.OUTPUT, element, tokens, call=call, uncuttable=True)]
 
     by_client = (
         kind.removesuffix("_output") in _CLIENT_CALLS or element.get("execution") == "client"
@@ -132,7 +127,8 @@ def _rare_items(kind: str, element: Json, sizer: Sizer) -> Sequence[Item]:
         )
     else:
         part = Part.SUMMARY if kind.startswith("compaction") else Part.INSTRUCTIONS
-    item = sizer.item(part, element, FRAMING + opaque_tokens(element), call, kind, rigid=True)
-    if part is Part.SUMMARY and (quote := longest_quote(element.get("encrypted_content") or "")):
-        item = replace(item, key=quote)  # The same as in the reply that brought it.
+    tokens = FRAMING + opaque_tokens(element)
+    item = sizer.item(part, element, tokens, call=call, tool=kind, uncuttable=True)
+    if part is Part.SUMMARY and (line := longest_line_hash(element.get("encrypted_content") or "")):
+        item = replace(item, key=line)  # The same as in the reply that brought it.
     return [item]

@@ -45,7 +45,7 @@ class Chart:
     def bands(self) -> list[str]:
         """A polygon for each kind of content, stacked to the height of the meter. Topmost first."""
         stacks = [
-            [e.reached * tokens / (e.makeup.total or 1) for tokens in accumulate(e.makeup)]
+            [e.reached * tokens / (e.by_kind.total or 1) for tokens in accumulate(e.by_kind)]
             for e in self._columns
         ]
         return [f"0,100 {self._outline(band)} 100,100" for band in zip(*stacks, strict=True)][::-1]
@@ -53,8 +53,8 @@ class Chart:
     def lines(self) -> list[Line]:
         heights: dict[str, list[float | None]] = {
             "window": [e.window for e in self._columns],
-            "hard": [e.rules.hard_at(e.window) for e in self._columns],
-            "soft": [e.rules.soft_at(e.window) for e in self._columns],
+            "hard": [e.thresholds.hard_at(e.window) for e in self._columns],
+            "soft": [e.thresholds.soft_at(e.window) for e in self._columns],
         }
         return [
             Line(name, last, self._outline(value or last for value in tokens))

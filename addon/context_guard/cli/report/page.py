@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from context_guard.cli.history import History
 from context_guard.cli.report import chart, tuning
 from context_guard.cli.setup import Problem, Setup
-from context_guard.core.items import MAKEUP_LABELS
+from context_guard.core.items import KIND_LABELS
 from context_guard.display import story, words
 from context_guard.store import reading
 from context_guard.store.reading import Summary
@@ -53,7 +53,7 @@ def render(setup: Setup, since: float, name: str | None) -> str:
             threads=len(threads),
             listed=listed,
             advice=tuning.advise([row.history for row in listed], setup.settings().settings),
-            labels=MAKEUP_LABELS,
+            labels=KIND_LABELS,
         )
     )
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from context_guard.cli.history import History
 from context_guard.clients import CLIENTS
 from context_guard.core.model import Kind
-from context_guard.core.rules import Rules
-from context_guard.core.table import override_for
+from context_guard.core.thresholds import Thresholds
+from context_guard.core.window_table import override_for
 from context_guard.core.windows import Source
 from context_guard.display.words import threshold
 from context_guard.settings.model import Settings
@@ -79,7 +79,7 @@ def advise(histories: list[History], settings: Settings) -> Advice | None:
     ceilings = sorted(map(_ceiling, groups.values()), key=lambda ceiling: ceiling.highest)
     latest, own = threads[-1].history.last, min(ceiling.own for ceiling in ceilings)
     candidates = sorted({*(hard for hard in _CANDIDATES if hard <= own), latest.hard_percent})
-    trials = _trials(threads, [Rules(0, hard, settings.repeat_percent) for hard in candidates])
+    trials = _trials(threads, [Thresholds(0, hard, settings.repeat_percent) for hard in candidates])
     largest = max((ceiling.step for ceiling in ceilings), key=lambda step: step.percent)
     return Advice(ceilings, largest, outlier, latest, _in_force(latest), trials)
 
@@ -113,7 +113,7 @@ def _in_force(entry: Entry) -> str:
     return threshold(entry.hard_percent, entry.hard_tokens)
 
 
-def _trials(threads: list[_Sized], candidates: list[Rules]) -> list[Trial]:
+def _trials(threads: list[_Sized], candidates: list[Thresholds]) -> list[Trial]:
     floors = [_floor(thread) for thread in threads]
     trials = []
     for rules in candidates:
@@ -124,7 +124,7 @@ def _trials(threads: list[_Sized], candidates: list[Rules]) -> list[Trial]:
     return trials
 
 
-def _peaks(thread: _Sized, floor: float, rules: Rules) -> list[float]:
+def _peaks(thread: _Sized, floor: float, rules: Thresholds) -> list[float]:
     """Grow a thread by its recorded steps, compacting it whenever the guard would step in."""
     peaks, percent, due = [], 100 * thread.history.entries[0].tokens / thread.window, rules.hard
     for step in thread.steps:

@@ -50,8 +50,8 @@ class RunGuard(ContextGuard):
         if not self._from_a_tool.get(flow.client_conn.id):
             super().websocket_start(flow)
 
-    def error(self, flow: http.HTTPFlow) -> None:
-        super().error(flow)
+    async def error(self, flow: http.HTTPFlow) -> None:
+        await super().error(flow)
         if flow.killable and not flow.response:
             flow.kill()  # mitmproxy's own 502 would make a dead server look alive.
 

@@ -27,7 +27,7 @@ from context_guard.cli.run.plan import Failed, Leaving, News, Passed, Plan, Read
 from context_guard.cli.setup import Problem, Setup
 from context_guard.clients import agent_named
 from context_guard.clients.program import Launch
-from context_guard.core.model import Place
+from context_guard.core.model import Labels
 from context_guard.settings.errors import SettingsError
 
 _LOG_FILE = "ctxguard.log"
@@ -49,7 +49,7 @@ class Server:
         self._guard = RunGuard(port, agent, launch, lambda text: self.tell(Warned(text)))
         self._guard.lifecycle.runtime.on_entry = lambda entry: self.tell(Passed(entry))
         folder, label = (wire.label(text, 500) for text in (str(launch.folder), own.label))
-        self._guard.lifecycle.runtime.place = Place(folder, label, self._scratch.name)
+        self._guard.lifecycle.runtime.labels = Labels(folder, label, self._scratch.name)
         self._running = asyncio.Event()
 
     def running(self) -> None:

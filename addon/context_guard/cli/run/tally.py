@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
-from context_guard.core.rules import CUES, Action
+from context_guard.core.thresholds import CUES, Action
 from context_guard.display.words import counted
 from context_guard.store.ledger import Entry
 

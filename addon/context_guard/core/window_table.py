@@ -30,7 +30,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Table:
+class WindowTable:
     models: Mapping[str, Figures] = field(default_factory=dict)
     """For a host that is not listed."""
     profiles: Mapping[str, Profile] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Which tools fill a conversation. Names and sizes only."""
+"""Which tools fill a conversation, for `ctxguard show` and the report. Names and sizes only."""
 
 from collections.abc import Iterable, Mapping
 from heapq import nlargest
@@ -20,41 +20,37 @@ class Output(NamedTuple):
     key: int
 
 
-class Contents(Struct, frozen=True):
+class TokensByTool(Struct, frozen=True):
     """Estimated tokens, by the name of the tool."""
 
     definitions: Mapping[str, int] = {}
     outputs: Mapping[str, int] = {}
     largest: tuple[Output, ...] = ()
-    """Of all time, since a compaction takes them out of sight."""
+    """The largest outputs that the thread ever had, since a compaction takes them out of sight."""
     calls: Mapping[str, str] = {}
     """The tool of each call that awaits its output. On a chain, only the reply names it."""
 
-    def plus(self, items: Iterable[Item]) -> "Contents":
+    def plus(self, items: Iterable[Item]) -> "TokensByTool":
         definitions, outputs, calls = dict(self.definitions), dict(self.outputs), dict(self.calls)
-        largest, least = self.largest, _least(self.largest)
-        a_call = Part.CALL  # Looked up once, since this runs for every item of a history.
+        results = []
         for item in items:
-            if item.call and item.part is a_call:
+            if item.call and item.part is Part.CALL:
                 calls[item.call] = item.tool
             elif item.call or item.part in _RESULTS:
                 tool = calls.get(item.call) or item.tool or UNKNOWN_TOOL
                 outputs[tool] = outputs.get(tool, 0) + item.tokens
-                if item.tokens > least and (item.tokens, tool, item.key) not in largest:
-                    largest = _largest([*largest, Output(item.tokens, tool, item.key)])
-                    least = _least(largest)
+                results.append((item.tokens, tool, item.key))
             elif item.tool and item.part is Part.DEFINITION:
                 definitions[item.tool] = item.tokens
-        return Contents(_bounded(definitions), _bounded(outputs), largest)
+        return TokensByTool(
+            _bounded(definitions), _bounded(outputs), _largest(self.largest, results)
+        )
 
 
-def _largest(outputs: list[Output]) -> tuple[Output, ...]:
-    distinct = {output.key: output for output in sorted(outputs)}
-    return tuple(sorted(distinct.values(), reverse=True)[:_MOST_LARGEST])
-
-
-def _least(largest: tuple[Output, ...]) -> int:
-    return largest[-1].tokens if len(largest) == _MOST_LARGEST else 0
+def _largest(before: Iterable[Output], now: list[tuple[int, str, int]]) -> tuple[Output, ...]:
+    candidates = sorted([*before, *map(Output._make, nlargest(_MOST_LARGEST, now))])
+    distinct = {output.key: output for output in candidates}
+    return tuple(nlargest(_MOST_LARGEST, distinct.values()))
 
 
 def _bounded(sizes: dict[str, int]) -> dict[str, int]:

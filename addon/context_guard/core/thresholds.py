@@ -1,4 +1,4 @@
-"""What the user has asked for, and what the guard can do."""
+"""What the user has asked for (a `Mode` and its `Thresholds`), and what the guard can do."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -25,7 +25,9 @@ class Level(StrEnum):
 class Action(StrEnum):
     FORWARD = "forward"
     PAUSE = "pause"
+    """The guard answers in the model's place, with a notice that asks for a compaction."""
     COMPACT = "compact"
+    """The guard sends the cue: the reply that makes this agent compact and carry on."""
     RETRY = "retry"
     """The client is made to send a refused request again, to be shortened on the way."""
     REWORD = "reword"
@@ -42,12 +44,7 @@ SHORTENED = "fit"
 """In the ledger, the action on a request that was shortened anew, and then forwarded."""
 
 
-class Decision(NamedTuple):
-    action: Action
-    reason: str
-
-
-class Rules(NamedTuple):
+class Thresholds(NamedTuple):
     """The thresholds are percentages. Where one is also given in tokens, the lower applies."""
 
     soft: float
@@ -60,7 +57,7 @@ class Rules(NamedTuple):
     """The user has set a hard threshold, and so wants compactions there."""
 
     @classmethod
-    def recorded_in(cls, row: Mapping[str, Any]) -> "Rules":
+    def recorded_in(cls, row: Mapping[str, Any]) -> "Thresholds":
         """The thresholds in a row of the ledger, of any format."""
         in_tokens = row.get("soft_tokens"), row.get("hard_tokens")
         return cls(row["soft_percent"], row["hard_percent"], 0, Mode.AUTO, *in_tokens)
@@ -91,8 +88,9 @@ class Rules(NamedTuple):
         ahead = self.soft_tokens or (self.hard_tokens and self.hard_tokens * self.soft / self.hard)
         return _lower(ahead, window and window * self.soft / 100)
 
-    def due(self, mark: float | None) -> float:
-        return self.hard if mark is None else max(self.hard, mark + self.repeat)
+    def due(self, last_stop: float | None) -> float:
+        """The percentage at which the next interruption comes."""
+        return self.hard if last_stop is None else max(self.hard, last_stop + self.repeat)
 
 
 def outlives_summary(typed: int, window: int) -> bool:

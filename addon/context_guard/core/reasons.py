@@ -1,0 +1,58 @@
+"""Why the guard decided as it did. The values are shown to people, and kept in the ledger."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from context_guard.core.thresholds import Action
+
+
+class Reason(StrEnum):
+    # For a request that arrives.
+    SIDE_REQUEST = "a side request is never held back"
+    COMPACTION = "a compaction is never held back"
+    LOOPS = "the client compacts again and again and gets nowhere, as if its own limit were too low"
+    NO_WINDOW = "the model's window is unknown"
+    BELOW_HARD = "below the hard threshold"
+    ACTION_WARN = "the action is warn"
+    ACTION_RESCUE = "the action is rescue"
+    ACTION_PAUSE = "the action is pause"
+    NO_USAGE = "no usage has been reported yet"
+    SERVER_MANAGES = "the server manages this context"
+    MAY_BE_COMPACTION = "it may be a compaction"
+    REFUSED_BEFORE = "it was refused at this size before"
+    JUST_ANSWERED = "the guard answered the one before"
+    NOT_DUE = "the next stop is not yet due"
+    FUTILE = "compacting frees too little"
+    NO_THREAD = "the program declares no thread"
+    PERSON_TYPED = "a person has just typed a message"
+    IN_TIME = "the agent compacts in time by itself"
+    UNSEEN_MESSAGE = "a summary could lose the new message"
+    FREES_LITTLE = "a compaction would free little"
+    TOO_SOON = "too soon for this client to compact"
+    HARD_THRESHOLD = "the hard threshold was reached"
+    NO_CUE = "it cannot be made to compact"
+    NO_SAFE_WAY = "there is no safe way to step in"
+
+    # For a request that was refused.
+    REFUSED_UNDER_WARN = "refused, and the action is warn"
+    FIRST_REFUSAL = "refused for the first time"
+    SMALLER_COMPACTION = "a smaller compaction may fit"
+    SMALLEST_COMPACTION = "the compaction can be no smaller"
+    NOT_ABOUT_TEXT = "refused for its images or a change"
+    RECOVERS = "the client recovers by itself"
+    UNSEEN_OUTPUT = "a summary would lose the new output"
+    TURN_REFUSED = "the backend refused the turn"
+    SHORTER_TURN = "a shorter turn may fit"
+    SHORTEST_TURN = "refused, and it can be no shorter"
+    MAY_RECOVER = "the client may recover by itself"
+    ASKS_AGAIN = "the client will ask again"
+    NO_ROOM = "compacting did not make room"
+    MESSAGE_TOO_LARGE = "the last message alone is larger than the window"
+    CANNOT_SHORTEN = "it cannot be made any shorter"
+    TOO_LATE = "refused, and too late to answer"
+    EDIT_REJECTED = "the shortened request was rejected"
+
+
+class Decision(NamedTuple):
+    action: Action
+    reason: Reason
