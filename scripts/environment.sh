@@ -51,7 +51,13 @@ real_clients() {
         (cd "$folder" && npm ci --no-audit --no-fund >&2)
         cp "$folder/package-lock.json" "$folder/node_modules/.installed"
     fi
-    python_client frameworks
+    local name
+    for name in frameworks aider mini vibe; do
+        python_client $name
+    done
+    if [ ! -x "$root/.cache/crush/bin/crush" ] && hash micromamba; then
+        micromamba create --yes --quiet --prefix "$root/.cache/crush" -c conda-forge crush=0.46.1 >&2
+    fi
 }
 
 # Installs constraints/$1.txt in an environment of its own, since it would clash with mitmproxy's.

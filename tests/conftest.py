@@ -76,7 +76,7 @@ def need():
         if name in frameworks.NAMES and frameworks.PYTHON.exists():
             return frameworks.PYTHON
         folders = (
-            (NPM_BIN, LLAMA_BIN, OLLAMA_BIN)
+            (NPM_BIN, LLAMA_BIN, OLLAMA_BIN, ROOT / ".cache" / name / "bin")
             if name not in _OF_THE_SYSTEM
             else (os.environ["PATH"],)
         )

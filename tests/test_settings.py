@@ -32,6 +32,7 @@ def test_defaults(load, tmp_path):
         {},
         True,
         True,
+        True,
         "",
         "",
     ]

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the SSE tokenizer, and of the request, reply and error readers.
+"""Coverage-guided fuzzing of the SSE tokenizer, the readers, shortening and recall.
 
 Arguments go to libFuzzer. The guard catches every exception, so a crash here is a broken property.
 """
@@ -7,20 +7,26 @@ import json
 import logging
 import sys
 from contextlib import suppress
+from functools import partial
 
 import atheris
 
 from rig import ROOT
+from rig.caller import tool_step
 
 with atheris.instrument_imports(include=["context_guard"]):
-    from context_guard.apis import APIS, sse, wire
+    from context_guard.apis import APIS, handles, sse, wire
+    from context_guard.apis.base import Head
+    from context_guard.apis.bodies import Bodies
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
+    from context_guard.core.changes import Changes
     from context_guard.core.model import Refusal, Unit
     from context_guard.core.shortening import plan
-    from context_guard.core.shortening.goals import Goal
     from context_guard.core.shortening.passes import passes_for
+    from context_guard.core.shortening.plan import Goal
     from context_guard.core.window_table import WindowTable
+    from context_guard.exchange.recall import Recaller
     from context_guard.exchange.stream import EventRelay
     from rig.offline import Offline, read, rewritten
 
@@ -54,6 +60,7 @@ SEEDS = [
     {"type": "message_start", "message": {"usage": USAGE}},
     {"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}], "usage": USAGE},
     {"type": "error", "error": {"message": "maximum context length is 8,192 (9 in the completion"}},
+    {"command": "echo @.12.300 some words"},
     {"data": [{"id": "m", "max_model_len": 4096, "meta": {"n_ctx": 512}}]},
 ]
 
@@ -81,9 +88,23 @@ def request(data: bytes, api_index: int) -> None:
         return
     assert 0 <= entry.tokens < 2**63 and (entry.thread + entry.model).isprintable()
     body, request = read(path(api_index), data)
-    changes = plan(request, Goal(Unit.TOKENS, 10**9, passes_for(Unit.TOKENS)), {}).changes
+    goal = Goal(Unit.TOKENS, 10**9, passes_for(Unit.TOKENS), most_tokens=5000)
+    changes = plan(request, goal, Changes())
     with suppress(*WRONG_SHAPE[1:]):
         wire.parse_object(rewritten(body, request, changes))
+
+
+def recall(data: bytes) -> None:
+    """Any arguments are read without a fault, and the output only ever gains text."""
+    history = [ITEMS[0], *tool_step("Some words. " * 200)]
+    place = handles.short(read("responses", {"input": history})[0].places[-1])
+    arguments = data.decode(errors="replace").replace("@", f"{handles.PREFIX}{place:08x}")
+    asked = handles.read_call(arguments)
+    assert asked.handle is None or handles.read_call(str(asked.handle)).handle == asked.handle
+    call, output = tool_step("Echo.", "call_2")
+    body, _ = read("responses", {"input": [*history, call | {"arguments": arguments}, output]})
+    again = partial(Bodies().read, body.api, Head("h", "", {}))
+    assert Recaller().with_pages(body, again).element(-1)["output"].startswith("Echo.")
 
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
@@ -101,6 +122,7 @@ def one_input(raw: bytes) -> None:
     api_index, cut, data = sum(raw[:1]) % len(APIS), sum(raw[1:2]), raw[2:]
     tokenizer(data, cut)
     request(data, api_index)
+    recall(data)
     reply(b"data: %b\n\n" % data if cut % 2 else data, api_index, cut)
     with suppress(wire.Unreadable):
         body = wire.parse(data)

@@ -1,12 +1,14 @@
 """The real Codex, through a real mitmdump."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from context_guard.clients import PROGRAMS
 from context_guard.settings.table import bundled_table, table_document
-from rig import tls
+from rig import ROOT, tls
 from rig.agents import NPM_BIN, AppServer, Codex
 from rig.backend import Backend
 from rig.formats import Step
@@ -105,4 +107,7 @@ def test_every_model_in_the_catalog_is_in_the_table(codex):
 
 def test_the_versions_said_to_be_tested_are_those_pinned():
     pinned = json.loads((NPM_BIN.parents[1] / "package.json").read_text())["dependencies"]
-    assert set(pinned.values()) == {program.tested_version for program in PROGRAMS.values()}
+    files = [ROOT / "scripts/environment.sh", *(ROOT / "constraints").glob("*.txt")]
+    others = r"\b(?:aider-chat|mini-swe-agent|mistral-vibe|crush)=+([\d.]+)"
+    versions = {*pinned.values(), *re.findall(others, "".join(map(Path.read_text, files)))}
+    assert versions == {program.tested_version for program in PROGRAMS.values()}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from context_guard.apis import wire
 from context_guard.apis.bodies import MOST_ELEMENTS, Bodies
 from context_guard.apis.wire import Unreadable
+from context_guard.core.changes import Change, Changes
 from rig import samples
 from rig.caller import HISTORY, PATHS, tool_step, user
 from rig.offline import read, rewritten
@@ -40,7 +41,7 @@ def test_as_a_conversation_grows(api, history, layout):
         body, request = read(api, data, bodies)
         assert request == read(api, data)[1]
         assert [body.element(at) for at in range(len(body.elements))] == history[:length]
-        assert json.loads(rewritten(body, request, {})) == fields
+        assert json.loads(rewritten(body, request, Changes())) == fields
 
 
 @pytest.fixture
@@ -160,7 +161,7 @@ def test_half_a_surrogate_pair_spoils_no_emoji_beside_it():
     odd = "😀 \ud83d \\ud83d "
     history = [user(odd), *tool_step(odd + TEXTS[3] + odd)]
     body, request = read("responses", {"input": history, "instructions": odd})
-    changed = rewritten(body, request, {request.places[-1]: 2000})
+    changed = rewritten(body, request, Changes({request.places[-1]: Change(2000)}))
     assert all(json.dumps(element).encode() in changed for element in history[:2])
     assert changed.endswith(json.dumps(odd).encode() + b"}")
     output = json.loads(changed)["input"][2]["output"]

@@ -49,7 +49,7 @@ def test_too_many_tokens(error, limit):
         (413, "Prompt is too long", (Unit.TOKENS, None, 0)),
         (502, "Upstream: the input exceeds the context window", (Unit.TOKENS, None, 0)),
         (400, "At most 4 image(s) may be provided in one request.", (Unit.IMAGES, 4, 0)),
-        (400, "Exceeded maximum number of images (50) allowed", (Unit.IMAGES, None, 0)),
+        (400, "Exceeded maximum number of images (50) allowed", (Unit.IMAGES, 50, 0)),
         (400, "Too many images in request: 31, maximum allowed: 30.", (Unit.IMAGES, 30, 0)),
         (400, "Too much media: 0 document pages + 101 images > 100", (Unit.IMAGES, 100, 0)),
         (
@@ -61,6 +61,41 @@ def test_too_many_tokens(error, limit):
             400,
             "maximum context length is 9000 (7000 in the messages, 3000 in the completion)",
             (Unit.TOKENS, 9000, 3000),
+        ),
+        (
+            400,
+            "context length is 8192 at most: 20 + 9000 > 8192 exceeds the context limit",
+            (Unit.OUTPUT, 8192, 9000),
+        ),
+        (
+            400,
+            "image exceeds 5 MB maximum: 6000000 bytes > 5242880 bytes",
+            (Unit.IMAGE_BYTES, 5_242_880, 0),
+        ),
+        (400, "Image is too large. The limit is 20 MB.", (Unit.IMAGE_BYTES, None, 0)),
+        (400, "The image's dimensions exceed the maximum of 4096 px", (Unit.IMAGE_PIXELS, 4096, 0)),
+        (
+            400,
+            "image dimensions exceed max size for many-image requests: 2000 pixels",
+            (Unit.IMAGES, 20, 0),
+        ),
+        (400, "The document has too many pages (limit: 1000).", (Unit.PAGES, 1000, 0)),
+        (400, "Too many messages: at most 500 are allowed.", (Unit.ELEMENTS, 500, 0)),
+        (
+            400,
+            "messages.3.content: String should have at most 90000 characters",
+            (Unit.STRING, 90_000, 0),
+        ),
+        (400, "At most 512 function declarations can be specified.", (Unit.TOOLS, 512, 0)),
+        (
+            400,
+            "Request body is larger than the maximum of 4194304 bytes",
+            (Unit.BYTES, 4_194_304, 0),
+        ),
+        (
+            413,
+            "Too large on tokens per minute (TPM): Limit 6000, Requested 9,100",
+            (Unit.RATE, 6000, 0),
         ),
         (400, "The block is bound to a different conversation.", (Unit.STALE_REASONING, None, 0)),
     ],
@@ -75,7 +110,12 @@ def test_each_kind_as_text_and_as_json(status, body, refusal):
     "body",
     [
         {"error": {"message": "Too many tokens per minute.", "code": "rate_limit_exceeded"}},
-        {"message": "maximum context length is 8192 (20 in the messages, 9000 in the completion)"},
+        {"message": "On tokens per min (TPM): Limit 10000, Used 8554, Requested 3082."},
+        {"message": "Invalid 'input[9].id': string too long. Expected maximum length 64."},
+        {"message": "Invalid 'input[2].content': array too long. Expected maximum length 0."},
+        {"message": "Invalid 'tools[0].description': string too long. Maximum length 1024."},
+        {"message": "tools.3.name: String should have at most 64 characters"},
+        {"message": "The image data you provided does not represent a valid image."},
         {"message": "max_tokens: 9000 > 8000, the maximum allowed number of output tokens"},
         {"message": "Context size has been exceeded."},
         {"message": "context deadline exceeded"},
@@ -130,3 +170,28 @@ def test_catalogs_beside_a_table_whose_input_limit_is_1000(body, figures):
         read_catalog(body, WindowTable({"m": Figures(1000, 1000)}, input_limits={"m"})).get("m")
         == figures
     )
+
+
+KINDS = {
+    "one image's bytes": Unit.IMAGE_BYTES,
+    "one image's pixels": Unit.IMAGE_PIXELS,
+    "pixels, when there are over 20 images": Unit.IMAGES,
+    "count of images and documents": Unit.FILES,
+    "files' bytes": Unit.FILES,
+    "PDF pages": Unit.PAGES,
+    "count of items": Unit.ELEMENTS,
+    "count of messages": Unit.ELEMENTS,
+    "one string": Unit.STRING,
+    "count of tools": Unit.TOOLS,
+    "bytes": Unit.BYTES,
+    "tokens": Unit.TOKENS,
+    "tokens per minute, below this one request": Unit.RATE,
+    "input plus output": Unit.OUTPUT,
+    None: None,
+}
+
+
+def test_reported_limits_and_their_look_alikes(shared):
+    for case in json.loads((shared / "limit-errors.json").read_bytes())["cases"]:
+        read = read_status(case["status"], json.dumps(case["body"]).encode())
+        assert getattr(read, "unit", None) == KINDS[case["limit_on"]], case["source"]

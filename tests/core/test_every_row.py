@@ -5,9 +5,9 @@ import random
 import pytest
 
 from context_guard.core import guard, policy
-from context_guard.core.model import Habits
+from context_guard.core.model import Habits, Unit
 from context_guard.core.thresholds import Action
-from rig.rules import AGENT, RECOVERS, SCRIPT, Driver
+from rig.rules import AGENT, RECOVERS, SCRIPT, Driver, item
 
 CLIENTS = [
     AGENT,
@@ -18,6 +18,7 @@ CLIENTS = [
     SCRIPT | {"thread": ""},
     {"habits": Habits(recovers_alone=True, summarises_unseen=True)},
     {"habits": Habits(recovers_alone=True, summarises_unseen=True), "possible": {Action.COMPACT}},
+    {"habits": Habits(mends=frozenset({Unit.PAGES}))},
     {"habits": Habits(), "possible": {Action.PAUSE, Action.OVERFLOW, Action.RETRY}},
 ]
 ODDITIES = [
@@ -26,8 +27,8 @@ ODDITIES = [
     {"self_managed": True},
     {"may_be_compaction": True},
     {"too_short_to_compact": True},
-    {"preamble": 300_000},
-    {"parent": "r"},
+    {"tools": 300_000},
+    {"parent": "r", "may_recall": True},
 ]
 
 
@@ -39,12 +40,15 @@ def converse(rng):
         tokens = rng.choice([60_000, 70_000, 85_000, 130_000])
         typed = rng.choice([0, 0, 5, tokens])
         shape = {"typed": typed, "output": rng.choice([0, tokens - 100]) * (typed < tokens)}
+        shape |= {"items": [item("image", 9), item("image", 9)]} if rng.random() < 0.05 else {}
         kind = rng.choice(["turn"] * 3 + ["compaction"])
         verdict = driver.ask(tokens, kind, **client | shape | rng.choice(ODDITIES))
         if verdict.decision.action == "forward" and rng.random() < 0.6:
-            driver.accept(verdict)
+            driver.accept(verdict, asks_recall=True)
         elif verdict.decision.action == "forward":
-            driver.reject(verdict, unit=rng.choice([*["tokens"] * 5, "images"]))
+            driver.reject(
+                verdict, unit=rng.choice([*["tokens"] * 5, "images", "tools", "PDF pages"])
+            )
 
 
 def loop():

@@ -18,7 +18,7 @@ ACCEPTED = {"id": "resp_1", "choices": [{"message": {"content": "OK"}}]}
 TOO_LONG = "prompt is too long"
 
 
-class Rescue:
+class Thread:
     """One named thread under `rescue`."""
 
     def __init__(self, api, model="m"):
@@ -47,7 +47,7 @@ def screenshot(text="Look.", **fields):
 
 
 def test_a_screenshot_that_is_pasted_again_arrives_and_its_marker_keeps_the_cache_mark():
-    thread, mark = Rescue("messages"), {"cache_control": {"type": "ephemeral"}}
+    thread, mark = Thread("messages"), {"cache_control": {"type": "ephemeral"}}
     thread.history.answer().typed(screenshot(**mark)).answer().typed(screenshot("And this."))
     thread.refuse("Too many images")
     thread.sent()
@@ -59,7 +59,7 @@ def test_a_screenshot_that_is_pasted_again_arrives_and_its_marker_keeps_the_cach
 
 
 def test_a_file_that_is_read_again_under_the_same_call_id_arrives():
-    thread = Rescue("responses")
+    thread = Thread("responses")
     thread.history.elements += [*tool_step(LOG), *tool_step(LOG)]
     thread.refuse(TOO_LONG)
     assert thread.sent()[-1]["output"] == LOG
@@ -68,8 +68,8 @@ def test_a_file_that_is_read_again_under_the_same_call_id_arrives():
     assert [output == LOG for output in outputs] == [False, True, True]
 
 
-def test_dropping_a_step_leaves_its_twin_whole():
-    thread, step = Rescue("responses"), tool_step("The same output. " * 50)
+def test_folding_a_step_leaves_its_twin_whole():
+    thread, step = Thread("responses"), tool_step("The same output. " * 50)
     thread.history.elements += [*step * 40, {"type": "compaction_trigger"}]
     thread.refuse(TOO_LONG)
     sent = thread.sent()
@@ -78,7 +78,7 @@ def test_dropping_a_step_leaves_its_twin_whole():
 
 @pytest.mark.parametrize("models", [("claude-opus-4-7", "m"), ("m", "claude-opus-4-7")])
 def test_a_cut_is_the_same_or_gone_under_another_model(models):
-    thread = Rescue("chat", models[0])
+    thread = Thread("chat", models[0])
     thread.history.step([LOG]).step([LOG])
     thread.refuse(TOO_LONG)
     cut, thread.model = thread.sent(), models[1]
@@ -87,7 +87,7 @@ def test_a_cut_is_the_same_or_gone_under_another_model(models):
 
 @EVERY_API
 def test_changes_are_forgotten_when_the_history_is_rewound_until_it_fits(api):
-    thread = Rescue(api)
+    thread = Thread(api)
     early = [*thread.history.step([LOG]).step(["a"]).elements]
     thread.history.step([LOG]).step([LOG])
     thread.refuse(TOO_LONG)
@@ -97,7 +97,7 @@ def test_changes_are_forgotten_when_the_history_is_rewound_until_it_fits(api):
 
 
 def test_a_limit_that_was_only_inferred_is_tried_again():
-    thread = Rescue("chat")
+    thread = Thread("chat")
     thread.history.step([LOG]).step([LOG])
     thread.refuse(TOO_LONG)
     thread.sent()
@@ -106,7 +106,7 @@ def test_a_limit_that_was_only_inferred_is_tried_again():
 
 
 def test_a_chained_request_does_not_cost_the_thread_its_changes():
-    thread, codex = Rescue("responses"), codex_metadata("t", turn_trigger="exec")
+    thread, codex = Thread("responses"), codex_metadata("t", turn_trigger="exec")
     thread.history.step([LOG]).step([LOG])
     thread.refuse(TOO_LONG)
     rescued = thread.sent(**codex)
@@ -117,7 +117,7 @@ def test_a_chained_request_does_not_cost_the_thread_its_changes():
 
 @EVERY_API
 def test_images_that_the_model_has_not_seen_outlast_old_text(api):
-    thread = Rescue(api)
+    thread = Thread(api)
     thread.history.step([LOG]).step([LOG]).step(["Two screenshots."], images=2)
     thread.refuse(TOO_LONG)
     sent = json.dumps(thread.sent())

@@ -56,18 +56,20 @@ _QUIET_GEMINI = {
 
 class Agent:
     name = ""
+    shuns_loopback = False
+    """It uses no proxy for a loopback address, as is Go's way."""
 
     def __init__(self, directory):
         self.home, self.work = directory / "home", directory / "work"
         self.home.mkdir(parents=True, exist_ok=True)
         self.work.mkdir(exist_ok=True)
-        self.executable = str(NPM_BIN / self.name)
+        self.executable, self.prefix = str(NPM_BIN / self.name), []
         self.environment = bare_environment(self.home, TERM="xterm-256color")
         self.environment["PATH"] = f"{NODE_BIN}{os.pathsep}{self.environment['PATH']}"
 
     def run(self, *arguments, prefix=(), stdin=""):
         with subprocess.Popen(
-            [*prefix, self.executable, *arguments],
+            [*self.prefix, *prefix, self.executable, *arguments],
             cwd=self.work,
             env=self.environment,
             stdin=subprocess.PIPE,
@@ -267,7 +269,7 @@ class GeminiCli(Agent):
         else:
             self.environment |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"}
         auth = {"selectedType": "oauth-personal" if code_assist else "gemini-api-key"}
-        _write_json(
+        write_json(
             self.home / ".gemini/settings.json", _QUIET_GEMINI | {"security": {"auth": auth}}
         )
         return self
@@ -281,7 +283,7 @@ class QwenCode(Agent):
 
     def connect(self, url):
         self.environment |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy"}
-        _write_json(self.home / ".qwen/settings.json", _QUIET_GEMINI)
+        write_json(self.home / ".qwen/settings.json", _QUIET_GEMINI)
         return self
 
     def ask(self, text, **options):
@@ -312,7 +314,7 @@ class Pi(Agent):
     def connect(self, url, *, api="openai-completions"):
         models = [{"id": "gpt-4o", "contextWindow": 128_000}]
         provider = {"baseUrl": f"{url}/v1", "api": api, "apiKey": "dummy", "models": models}
-        _write_json(self.home / ".pi/agent/models.json", {"providers": {"local": provider}})
+        write_json(self.home / ".pi/agent/models.json", {"providers": {"local": provider}})
         self.environment |= {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
         return self
 
@@ -320,6 +322,6 @@ class Pi(Agent):
         return self.run("--provider", "local", "--model", "gpt-4o", "-p", text, **options)
 
 
-def _write_json(path, value):
+def write_json(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value))

@@ -100,6 +100,10 @@ class Backend:
     counts_output: bool = False
     most_bytes: int = 2**40
     most_images: int = 10**6
+    limits: dict = field(default_factory=dict)
+    """Those of `refusals.of_other_limits`."""
+    scale: float = 1
+    """Its tokens for each o200k token."""
     bills_images_as_text: bool = False
     drops_compactions_over: int = 10**9
     appends_frames: bool = False
@@ -124,8 +128,10 @@ class Backend:
     """Handlers for single paths."""
     calls: list = field(default_factory=list)
 
+    def __post_init__(self):
+        self._stored, self.reasoning_of, self._last_turn, self._threads = {}, {}, "", {}
+
     def __enter__(self):
-        self._stored, self._reasoning_of, self._last_turn, self._threads = {}, {}, "", {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -198,7 +204,7 @@ class Backend:
             raw = zstandard.ZstdDecompressor().stream_reader(raw).read()
         elif request.headers.get("content-encoding") == "gzip":
             raw = gzip.decompress(raw)
-        call, body, events = self._answer(
+        call, body, events = self.answer(
             api, "http", raw, model=request.path.rpartition("/")[2].partition(":")[0]
         )
         key = (
@@ -230,7 +236,7 @@ class Backend:
         with suppress(ConnectionError):
             async for message in socket:
                 if '"response.create"' in message.data:
-                    call, body, events = self._answer(
+                    call, body, events = self.answer(
                         "responses", "websocket", message.data, carried
                     )
                     if call.status == _DROPPED:
@@ -246,7 +252,7 @@ class Backend:
         if self.pace:
             await asyncio.sleep(self.pace)
 
-    def _answer(self, api, transport, raw, carried=(), model=None):
+    def answer(self, api, transport, raw, carried=(), model=None):
         sent = json.loads(raw)
         body = {"model": model} | sent | sent.get("request", {})
         items = body.get("input", body.get("messages", body.get("contents")))
@@ -272,7 +278,7 @@ class Backend:
             self._stored[conversation] = self._stored[reply["id"]]
         if call.body.get("store", True):
             first, *rest = reply["output"] or [{}]
-            self._reasoning_of |= {
+            self.reasoning_of |= {
                 i["id"]: first["id"] for i in rest if first["type"] == "reasoning"
             }
 
@@ -296,7 +302,8 @@ class Backend:
         )
         if self.bills_images_as_text:
             tokens += len(json.dumps(formats.images(call.items))) * 2 // 3
-        call.tokens = call.reported = tokens + formats.count(json.dumps(body.get("tools", [])))
+        tokens += formats.count(json.dumps(body.get("tools", [])))
+        call.tokens = call.reported = round(self.scale * tokens)
         if self.hides_reasoning:
             reasoning = [item for item in call.items if item.get("type") == "reasoning"]
             call.reported -= formats.read(reasoning)[1]
@@ -306,10 +313,8 @@ class Backend:
             return refusal
         if self.rejects and self.rejects in call.text:
             complaint = "The request is not valid."
-        elif call.api == "responses":
-            complaint = checks.responses(call.items, self._reasoning_of)
         else:
-            complaint = getattr(checks, call.api)(call.items)
+            complaint = checks.complaint(call.api, call.items, body, self.reasoning_of)
         if not complaint and call.tools and not call.is_compaction:
             self._compare_with_last_turn(call)
         return complaint and refusals.invalid(complaint)
@@ -332,6 +337,8 @@ class Backend:
             return refusals.of_bytes(call.api)
         if (images := len(formats.images(call.items))) > self.most_images:
             return refusals.of_images(images, self.most_images)
+        if refusal := refusals.of_other_limits(self.limits, call, size):
+            return refusal
         if tokens + output > window:
             return refusals.of_tokens(self.overflow, call.api, call.tokens, output, window)
         if call.is_compaction and tokens > self.drops_compactions_over:

@@ -40,7 +40,7 @@ def read(value):
     if isinstance(value, str):
         return value, count(value)
     if isinstance(value, dict):
-        if _is_image(value):
+        if _is_image(value) or _is_file(value):
             return "", IMAGE_TOKENS
         if value.get("type") in ("reasoning", "compaction") and value.get("encrypted_content"):
             return unseal(value["encrypted_content"])
@@ -50,32 +50,53 @@ def read(value):
             "parts",
             "functionCall",
             "functionResponse",
-            "args",
+            "ctxguard",
             "response",
             "text",
             "content",
             "output",
             "arguments",
-            "input",
             "tool_calls",
             "function",
         )
         parts = [read(value[key]) for key in keys if value.get(key)]
-        if value.get("command") or value.get("tools"):
-            parts.append(read(json.dumps(value.get("command") or value["tools"])))
+        whole = (value[key] for key in ("input", "args", "tools") if value.get(key))
+        parts += [read(part if isinstance(part, str) else json.dumps(part)) for part in whole]
     else:
         parts = [read(part) for part in value or ()]
     return "\n".join(text for text, _ in parts), sum(tokens + 1 for _, tokens in parts)
 
 
 def _is_image(part):
-    return "inlineData" in part or part.get("type") in ("input_image", "image", "image_url")
+    inline = part.get("inlineData", {}).get("mimeType", "").startswith("image")
+    return inline or part.get("type") in ("input_image", "image", "image_url")
+
+
+def _is_file(part):
+    kinds = "document", "input_file", "file"
+    return not _is_image(part) and ("inlineData" in part or part.get("type") in kinds)
+
+
+def _matching(value, wanted):
+    if isinstance(value, dict):
+        return [value] if wanted(value) else _matching([*value.values()], wanted)
+    return [m for part in value for m in _matching(part, wanted)] if isinstance(value, list) else []
 
 
 def images(value):
-    if isinstance(value, dict):
-        return [value] if _is_image(value) else images([*value.values()])
-    return [image for part in value for image in images(part)] if isinstance(value, list) else []
+    return _matching(value, _is_image)
+
+
+def files(value):
+    return _matching(value, _is_file)
+
+
+def data_of(part):
+    """The base64 of an image or a file, in any API."""
+    while isinstance(part, dict):
+        keys = "source", "inlineData", "file", "image_url", "data", "url", "file_data"
+        part = next(part[key] for key in keys if key in part)
+    return part.rpartition(",")[2]
 
 
 @dataclass

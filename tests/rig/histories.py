@@ -3,38 +3,64 @@
 import base64
 import json
 
-from rig import checks, samples
+from rig import checks, formats, samples
 from rig.caller import user
 
 IMAGE = base64.b64encode(samples.noise(64)).decode()
-URL = f"data:image/png;base64,{IMAGE}"
+
+
+def attachment(api, data, mime="image/png"):
+    """`data` is in base64."""
+    url, is_image = f"data:{mime};base64,{data}", mime.startswith("image")
+    source = {"type": "base64", "media_type": mime, "data": data}
+    image, file = {
+        "responses": (
+            {"type": "input_image", "image_url": url},
+            {"type": "input_file", "file_data": url},
+        ),
+        "chat": (
+            {"type": "image_url", "image_url": {"url": url}},
+            {"type": "file", "file": {"file_data": url}},
+        ),
+        "messages": ({"type": "image", "source": source}, {"type": "document", "source": source}),
+        "gemini": ({"inlineData": {"mimeType": mime, "data": data}},) * 2,
+    }[api]
+    return image if is_image else file
 
 
 class History:
-    def __init__(self, api, first="Do the task."):
-        self.api, self.elements, self.reasoning_of = api, [], {}
+    def __init__(self, api, first="Do the task.", model="m"):
+        self.api, self.model, self.elements, self.reasoning_of = api, model, [], {}
+        self.as_sent = None
+        """What the backend last saw, if that differs. New thinking is bound to it."""
         self.typed(first)
 
-    def typed(self, text):
-        parts = {"role": "user", "parts": [{"text": text}]}
-        self.elements.append(parts if self.api == "gemini" else user(text))
+    def typed(self, text, *attached):
+        content = [self._text(text), *attached]
+        message = user(content if attached else text)
+        self.elements.append(
+            {"role": "user", "parts": content} if self.api == "gemini" else message
+        )
         return self
 
     def answer(self, text="Done.", reasoning=0):
         return self.step([], reasoning=reasoning, text=text)
 
-    def step(self, outputs, *, images=0, reasoning=0, text="", argument="a"):
-        """A reply with a call for each output, and those outputs. The last has the images."""
+    def step(self, outputs, *, images=0, reasoning=0, text="", argument="a", attached=()):
+        """A reply with a call for each output, and those outputs. The last has the attachments."""
         ids = [f"call_{len(self.elements)}_{n}" for n in range(len(outputs))]
-        counts = [images * (id == ids[-1]) for id in ids]
-        results = list(zip(ids, outputs, counts, strict=True))
+        attached = [*attached, *[attachment(self.api, IMAGE)] * images]
+        own = [attached * (id == ids[-1]) for id in ids]
+        results = list(zip(ids, outputs, own, strict=True))
         getattr(self, f"_{self.api}")(results, reasoning, text, {"text": argument})
         return self
 
     def complaint(self, elements):
-        if self.api == "responses":
-            return checks.responses(elements, self.reasoning_of)
-        return getattr(checks, self.api)(elements)
+        return checks.complaint(self.api, elements, {"model": self.model}, self.reasoning_of)
+
+    def _text(self, text):
+        kinds = {"responses": {"type": "input_text"}, "gemini": {}}
+        return kinds.get(self.api, {"type": "text"}) | {"text": text}
 
     def _responses(self, results, reasoning, text, arguments):
         n, call = len(self.elements), {"name": "read", "arguments": json.dumps(arguments)}
@@ -46,17 +72,17 @@ class History:
         ]
         if reasoning:
             self.reasoning_of |= {element["id"]: f"rs_{n}" for element in reply}
-            blob = f"{n}".ljust(int(1088 + 6.15 * reasoning), "z")
-            reply.insert(0, {"type": "reasoning", "id": f"rs_{n}", "encrypted_content": blob})
+            thought = {"encrypted_content": formats.seal(tokens=reasoning)}
+            if "deepseek" in self.model:
+                thought = {"content": [{"type": "reasoning_text", "text": " hm" * reasoning}]}
+            reply.insert(0, {"type": "reasoning", "id": f"rs_{n}", **thought})
         self.elements += reply
-        for id, output, images in results:
-            parts = [{"type": "input_text", "text": output}]
-            parts += [{"type": "input_image", "image_url": URL}] * images
-            output = parts if images else output
+        for id, output, attached in results:
+            output = [self._text(output), *attached] if attached else output
             self.elements.append({"type": "function_call_output", "call_id": id, "output": output})
 
     def _messages(self, results, reasoning, text, arguments):
-        signature = ".".join(checks.binding(self.elements)) if reasoning else ""
+        signature = ".".join(checks.binding(self.as_sent or self.elements)) if reasoning else ""
         reply = [
             {"type": "thinking", "thinking": " hm" * reasoning, "signature": signature}
         ] * bool(reasoning)
@@ -65,14 +91,9 @@ class History:
             {"type": "tool_use", "id": id, "name": "read", "input": arguments} for id, *_ in results
         ]
         self.elements.append({"role": "assistant", "content": reply})
-        image = {"type": "image", "source": {"type": "base64", "data": IMAGE}}
         blocks = [
-            {
-                "type": "tool_result",
-                "tool_use_id": id,
-                "content": [{"type": "text", "text": output}, *[image] * images],
-            }
-            for id, output, images in results
+            {"type": "tool_result", "tool_use_id": id, "content": [self._text(output), *attached]}
+            for id, output, attached in results
         ]
         self.elements += [user(blocks)] * bool(blocks)
 
@@ -85,9 +106,8 @@ class History:
             {"reasoning_content": f"{len(self.elements)}{' hm' * reasoning}"} if reasoning else {}
         )
         self.elements.append(reply)
-        image = {"type": "image_url", "image_url": {"url": URL}}
-        for id, output, images in results:
-            content = [{"type": "text", "text": output}, *[image] * images] if images else output
+        for id, output, attached in results:
+            content = [self._text(output), *attached] if attached else output
             self.elements.append({"role": "tool", "tool_call_id": id, "content": content})
 
     def _gemini(self, results, reasoning, text, arguments):
@@ -99,16 +119,9 @@ class History:
         ]
         parts = [thought] * bool(reasoning) + [{"text": text}] * bool(text) + calls
         self.elements.append({"role": "model", "parts": parts})
-        image = {"inlineData": {"mimeType": "image/png", "data": IMAGE}}
         responses = [
-            {
-                "functionResponse": {
-                    "id": id,
-                    "name": "read",
-                    "response": {"output": output},
-                    "parts": [image] * images,
-                }
-            }
-            for id, output, images in results
+            {"id": id, "name": "read", "response": {"output": output}, "parts": attached}
+            for id, output, attached in results
         ]
-        self.elements += [{"role": "user", "parts": responses}] * bool(responses)
+        parts = [{"functionResponse": response} for response in responses]
+        self.elements += [{"role": "user", "parts": parts}] * bool(parts)

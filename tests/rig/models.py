@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rig import samples
 from rig.formats import Step
 
 PROMPT = "Read every part and report. Codeword: PELICAN."
 FINISHED = "ALL PARTS READ"
+HANDLE = r"ctxguard-recall:[A-Za-z0-9.-]+"
 FACT = re.compile(r"FACT-\d+-\d+-[0-9a-f]{6}")
 
 
@@ -25,6 +26,8 @@ def with_fact(text, step, n=0):
 def shell(call, command):
     if "exec_command" in call.tools:
         return "exec_command", {"cmd": command, "login": False}
+    if "run_commands" in call.tools:
+        return "run_commands", {"commands": [command]}
     name = next(name for name in ("Bash", "run_shell_command", "bash") if name in call.tools)
     return name, {"command": command, "description": "Read a part"}
 
@@ -32,6 +35,12 @@ def shell(call, command):
 def view(call, path):
     tools = {"view_image": "path", "Read": "file_path", "read": "filePath"}
     return next((name, {key: str(path)}) for name, key in tools.items() if name in call.tools)
+
+
+def write(call, path, text):
+    if "write_file" in call.tools:
+        return "write_file", {"file_path": str(path), "content": text}
+    return shell(call, f"true # {text}")
 
 
 @dataclass
@@ -49,9 +58,19 @@ class Task:
     summary_tokens: int = 200
     summary: str = "good"
     """good, blank, or vague: without the task."""
+    writes: int = 0
+    """Tokens that it puts in a call's arguments at each step."""
+    files: list = field(default_factory=list)
+    """The contents of PDFs that it reads in its first step."""
+    wants: int = 0
+    """A step whose fact it needs at the end. It uses a handle if that is out of sight."""
+    ending: str = ""
+    """A command with which it has to end."""
 
     def prepare(self, directory):
         self._directory = directory
+        for n, content in enumerate(self.files):
+            (directory / f"{n}.pdf").write_bytes(content)
         for step, batch in enumerate(self.batches, 1):
             for n, tokens in enumerate(batch):
                 text = with_fact(samples.logs(tokens, f"{step}-{n}"), step, n)
@@ -84,14 +103,31 @@ class Task:
         if not knows_task:
             return Step("I have lost the task.")
         if step >= len(self.batches):
-            return Step(FINISHED)
+            if self.wants and not re.search(fact(self.wants), call.text):
+                return self._recall(call)
+            return Step(FINISHED, [shell(call, self.ending)] if self.ending else [])
         names = [f"{step + 1}-{n}.log" for n in range(len(self.batches[step]))]
         commands = [
             f"cat {f}; echo {f} >> read.txt; echo step $(({step}+1)) is done" for f in names
         ]
         looks = [view(call, self._directory / f"{step + 1}-{n}.png") for n in range(self.images)]
+        looks += [view(call, path) for path in sorted(self._directory.glob("*.pdf")) if not step]
+        if self.writes:
+            looks.append(
+                write(call, self._directory / f"{step}.md", samples.prose(self.writes, step))
+            )
         text = samples.prose(self.chatter, step) if self.chatter else ""
         return Step(text, [*looks, *(shell(call, c) for c in commands)], self.reasoning)
+
+    def _recall(self, call):
+        """Pages through a cut output from its marker, or else searches the fold."""
+        output = call.text.partition(f"step {self.wants} is done")
+        if pages := re.findall(rf"next page is `echo ({HANDLE})", call.text):
+            return Step(calls=[shell(call, f"echo {pages[-1]}")])
+        if "ctxguard quotes" in call.text or not (handles := re.findall(HANDLE, output[0])):
+            return Step("I cannot get it back.")
+        asked = handles[-1] if output[1] else f"{handles[0]} FACT-{self.wants}-0"
+        return Step(calls=[shell(call, f"echo {asked}")])
 
 
 def _summary(call, facts, tokens):

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
 from context_guard.apis.bodies import Bodies
-from context_guard.apis.rewriting import Rewriter
+from context_guard.clients.other import Other
 from context_guard.exchange.exchange import Exchange, Replaceable
+from context_guard.exchange.rewriting import Rewriter
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.settings.model import Settings
@@ -29,12 +31,17 @@ def read(api, body, bodies=None):
 
 
 def rewritten(body, request, changes):
-    return Rewriter().rewrite(body, request, changes)
+    verdict = SimpleNamespace(request=request, changes=changes, max_output=0)
+    return Rewriter().rewrite(Other(), body, verdict)
 
 
 class Offline:
     def __init__(self, **settings):
         self.runtime = Runtime(Settings(**settings))
+
+    def forget_limits(self):
+        for thread in self.runtime.guard.threads._threads.values():
+            thread._forget_limits()
 
     def ask(self, path, body, headers=None, host="h"):
         """`path` may be the name of an API."""

@@ -1,5 +1,10 @@
 """How the stand-in backend says "too large": a status, and an error object or a page."""
 
+import base64
+import struct
+
+from rig import formats
+
 OVERFLOW_MESSAGE = "Your input exceeds the context window of this model."
 _PAGE = "<html><head><title>413 Request Entity Too Large</title></head><body>nginx</body></html>"
 
@@ -39,3 +44,49 @@ def of_bytes(api):
 
 def of_images(count, most):
     return invalid(f"Too many images in request: {count}, maximum allowed: {most}.")
+
+
+def of_other_limits(limits, call, size):
+    """The refusal for the first of these limits that the call is over, in a provider's words."""
+    images = [formats.data_of(image) for image in formats.images(call.items)] if limits else []
+    files = [formats.data_of(file) for file in formats.files(call.items)] if limits else []
+    sizes = {
+        "image_bytes": lambda: max(map(len, images), default=0),
+        "pixels": lambda: max(map(_longest_side, images), default=0),
+        "pages": lambda: sum(base64.b64decode(file).count(b"/Type /Page ") for file in files),
+        "string": lambda: max(map(len, _strings(call.items))),
+        "items": lambda: len(call.items),
+        "bytes": lambda: size,
+        "per_minute": lambda: call.tokens,
+        "tools": lambda: len(call.tools),
+    }
+    for name, most in limits.items():
+        if (got := sizes[name]()) > most:
+            status, error = invalid(_WORDINGS[name].format(most=most, got=got))
+            return 429 if name == "per_minute" else status, error
+    return None
+
+
+_TOO_LONG = "too long. Expected {0} with maximum length {{most}}, but got {0} with length {{got}}."
+_WORDINGS = {
+    "image_bytes": "image exceeds 5 MB maximum: {got} bytes > {most} bytes",
+    "pixels": "At least one of the image dimensions exceed max allowed size: {most} pixels",
+    "pages": "A maximum of {most} PDF pages may be provided.",
+    "string": "Invalid 'input[9].arguments': string " + _TOO_LONG.format("a string"),
+    "items": "Invalid 'input': array " + _TOO_LONG.format("an array"),
+    "bytes": "Exceeded limit on max bytes to request body : {most}",
+    "per_minute": "Request too large on tokens per min (TPM): Limit {most}, Requested {got}.",
+    "tools": "Invalid 'tools': array " + _TOO_LONG.format("an array"),
+}
+
+
+def _longest_side(png):
+    return max(struct.unpack_from(">II", base64.b64decode(png[:32]), 16))
+
+
+def _strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)

@@ -24,7 +24,9 @@ _keys = count(10**9)
 
 
 def item(part, tokens, call="", key=None):
-    return Item(key or next(_keys), Part[part.upper()], tokens, 4 * tokens, 4 * tokens, call)
+    return Item(
+        key or next(_keys), Part[part.upper()], tokens, 4 * tokens, 4 * tokens, call, opens=True
+    )
 
 
 class Driver:
@@ -46,13 +48,20 @@ class Driver:
             item("assistant", tokens - typed - output, key=10 + tokens),
             *([item("user", typed, key=5)] if typed else []),
         ]
-        origin = Origin("c", thread, typed=typed_message(items), **who)
+        users = [at for at, one in enumerate(items) if one.part is Part.USER]
+        origin = Origin(
+            "c", thread, typed=typed_message(items), newest_typed=lambda: users[-1:], **who
+        )
         preamble = [item("instructions", preamble, key=3)]
+        if tools := fields.pop("tools", 0):
+            preamble.append(Item(6, Part.DEFINITION, tools, 0, tool="a"))
         size = sum(item.bytes for item in items)
         places = places_of(items)
         request = Request(host, model, items, places, preamble, Kind(kind), origin, size, **fields)
         self.now += 1
-        verdict = self.guard.assess(request, self.now, possible)
+        verdict = self.guard.assess(
+            request, self.guard.threads.thread_for(request, self.now), self.now, possible
+        )
         self._possible[verdict.thread_id] = possible
         return shortened(verdict) if verdict.decision.action == "forward" else verdict
 

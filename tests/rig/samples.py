@@ -42,3 +42,21 @@ def noise(side, seed=0):
     chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows, 1), b"IEND"
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def pdf(pages, padding=0):
+    """A valid PDF of blank pages, made larger by a comment of that many bytes."""
+    kids = " ".join(f"{n} 0 R" for n in range(3, 3 + pages))
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Pages /Kids [{kids}] /Count {pages} >>",
+    ]
+    objects += ["<< /Type /Page /Parent 2 0 R /MediaBox [0 0 99 99] >>"] * pages
+    text, offsets = f"%PDF-1.4\n%{random.Random(padding).randbytes(padding // 2).hex()}\n", []
+    for n, content in enumerate(objects, 1):
+        offsets.append(len(text))
+        text += f"{n} 0 obj\n{content}\nendobj\n"
+    table = "".join(f"{offset:010} 00000 n \n" for offset in offsets)
+    size = len(objects) + 1
+    trailer = f"trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF\n"
+    return f"{text}xref\n0 {size}\n0000000000 65535 f \n{table}{trailer}".encode()

@@ -8,7 +8,8 @@ from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, Qwen
 from rig.formats import Step
 from rig.frameworks import AgentsSdk, ClaudeSdk, LangChain, PydanticAi
 from rig.models import FINISHED, PROMPT, with_fact
-from rig.survival import Scenario
+from rig.more_agents import Aider, Cline, Continue, Crush, Mini, Vibe
+from rig.survival import Scenario, one_prompt
 from rig.terminal import Terminal
 
 CHAT = {"api": "chat"}
@@ -16,6 +17,7 @@ LOCAL_CODEX = {"model": "local-coder", "provider": "custom"}
 SMALL_LLAMA = {"window": 16_384, "overflow": "llama.cpp", "websocket": False}
 JUMP = {"batches": [[15_000]] * 4 + [[19_000] * 12, [5000]]}
 CLAUDE_JUMP = {"batches": [[5000]] * 3 + [[13_000] * 15] + [[2000]] * 3}
+TRANSPORTS = ("", "WebSocket", {}), (" http", "HTTP", {"websocket": False})
 THREADS = {"threads": True}
 THREE_WALLS = {"batches": [[3000]] * 30}, {"window": 30_000}
 # Some agents move an output of over 3,500 tokens into a file.
@@ -62,6 +64,31 @@ def history_then_a_paste(history, paste):
         return connect().ask(PROMPT, resume=True, stdin=text)
 
     return script
+
+
+def a_paste_over_the_window(connect, backend):
+    first = connect().ask(samples.logs(300_000))
+    assert first.returncode == 1
+    return connect().ask(PROMPT, resume=True)
+
+
+def read_then_asked_again(connect, backend):
+    """Claude Code's run ends at such an error, and it mends its history at the next message."""
+    run = connect().ask(PROMPT)
+    return connect().ask("Carry on.", resume=True) if run.returncode else run
+
+
+def results_as_user_text(connect, backend):
+    """aider has no tools. Its user runs each command, and the output goes in as a message."""
+    task = backend.model
+    steps = range(1, len(task.batches) + 1)
+    backend.model = lambda call: Step(
+        FINISHED if f"step {steps[-1]} is done" in call.text and "PELICAN" in call.text else "OK"
+    )
+    commands = (
+        f"/run cat {n}-0.log; echo {n}-0.log >> read.txt; echo step {n} is done" for n in steps
+    )
+    return connect().ask(PROMPT, *(line for command in commands for line in (command, "Go on.")))
 
 
 def several_runs(connect, backend):
@@ -171,10 +198,7 @@ SCENARIOS = {
             scenario, name=f"{scenario.name} ({label})", backend=scenario.backend | transport
         )
         for key, scenario in _CODEX.items()
-        for suffix, label, transport in (
-            ("", "WebSocket", {}),
-            (" http", "HTTP", {"websocket": False}),
-        )
+        for suffix, label, transport in TRANSPORTS
     },
     "codex appending gateway": Scenario(
         "A gateway appends each new history to the socket's last",
@@ -401,6 +425,143 @@ SCENARIOS = {
             ("fallback", "The same, with a larger model to fall back on", {"fallback": True}),
         )
     },
+    **{
+        f"{program.name} rescue": Scenario(
+            "Three times a wall of 30k, under `rescue`",
+            program,
+            *THREE_WALLS,
+            settings={"action": "rescue"},
+        )
+        for program in (AgentsSdk, PydanticAi, LangChain)
+    },
+    "openai-agents rescue streamed": Scenario(
+        "The same, streamed, with the window set and the refusal inside a 200",
+        AgentsSdk,
+        THREE_WALLS[0],
+        {"window": 30_000, "overflow": "event"},
+        {"variant": "streamed"},
+        settings={"action": "rescue", "windows": "gpt-4o=30k"},
+    ),
+    **{
+        f"{agent.name} under run": Scenario(
+            "Three times a wall of 30k, under `ctxguard run`",
+            agent,
+            {"batches": [[2000]] * 45} | task,
+            {"window": 30_000},
+            script=results_as_user_text if agent is Aider else one_prompt,
+            under_run=True,
+        )
+        for agent, task in (
+            (Aider, {}),
+            (Mini, {"ending": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}),
+            (Cline, {}),
+            (Crush, {}),
+            (Continue, {}),
+            (Vibe, {}),
+        )
+    },
+    **{
+        f"{agent.name} recall {key}": Scenario(name, agent, task, {"window": wall})
+        for agent, wall in ((GeminiCli, 30_000), (Pi, 20_000))
+        for key, name, task in (
+            ("cut", "It needs a fact from a cut output", {"batches": [[4000]] * 8, "wants": 1}),
+            ("fold", "It needs a fact from a folded step", {"batches": [[450]] * 50, "wants": 2}),
+            ("ten walls", "Ten times its wall", {"batches": [[3500] * 2] * (wall // 700 + 1)}),
+        )
+    },
+    **{
+        f"codex recall{suffix}": Scenario(
+            f"One request is above a minute's tokens, and it needs a fact from a cut output ({label})",
+            Codex,
+            {"batches": [[8000]] * 9, "wants": 1},
+            {"limits": {"per_minute": 60_000}} | transport,
+        )
+        for suffix, label, transport in TRANSPORTS
+    },
+    **{
+        f"claude recall{suffix}": Scenario(
+            f"It needs a fact from an output that was cut{label}",
+            ClaudeCode,
+            {"batches": [[8000]] * 9, "wants": 1},
+            {"limits": {"per_minute": 80_000}},
+            options,
+        )
+        for suffix, label, options in (
+            ("", "", {}),
+            (" threads", ", with message threads", THREADS),
+        )
+    },
+    "gemini writes": Scenario(
+        "It writes nine files of 9k on a wall of 60k",
+        GeminiCli,
+        {"batches": [[100]] * 9, "writes": 9000},
+        {"window": 60_000},
+    ),
+    "codex paste": Scenario(
+        "A paste over the window, and then a short message",
+        Codex,
+        {"batches": []},
+        {"window": 272_000},
+        script=a_paste_over_the_window,
+    ),
+    "codex string": Scenario(
+        "One call's arguments pass 1 MB",
+        Codex,
+        {"batches": [[100]] * 1, "writes": 230_000},
+        {"limits": {"string": 2**20}},
+    ),
+    "codex items": Scenario(
+        "More items than the API takes", Codex, {"batches": [[100]] * 40}, {"limits": {"items": 50}}
+    ),
+    "qwen bytes": Scenario(
+        "A limit on bytes, as a 400", QwenCode, SMALL_STEPS, {"limits": {"bytes": 220_000}}
+    ),
+    "opencode pdf": Scenario(
+        "A PDF of 120 pages stays in the history",
+        OpenCode,
+        {"batches": [[100]] * 3, "files": [samples.pdf(120)]},
+        {"limits": {"pages": 100}},
+        {"api": "messages"},
+    ),
+    **{
+        f"{agent.name} image {limit}": Scenario(
+            f"One image has too many {limit.removeprefix('image_')}",
+            agent,
+            {"batches": [[100]] * 2, "images": 1},
+            {"limits": {limit: most}},
+            options,
+        )
+        for agent, options, limit, most in (
+            (OpenCode, {"api": "messages"}, "image_bytes", 300_000),
+            (ClaudeCode, {}, "pixels", 256),
+        )
+    },
+    "claude pdf": Scenario(
+        "A PDF has too many pages",
+        ClaudeCode,
+        {"batches": [[100]] * 3, "files": [samples.pdf(8)]},
+        {"limits": {"pages": 5}},
+        script=read_then_asked_again,
+    ),
+    "claude four pdfs": Scenario(
+        "The first step reads four PDFs, and gets a 413",
+        ClaudeCode,
+        {"batches": [[100]] * 3, "files": [samples.pdf(1, 400_000 + n) for n in range(4)]},
+        {"most_bytes": 1_500_000},
+    ),
+    "claude twelve reads": Scenario(
+        "Twelve reads come to 4% over the window",
+        ClaudeCode,
+        {"batches": [[12_800] * 12, [100]]},
+        {"window": 167_000},
+    ),
+    "opencode whole output": Scenario(
+        "`max_tokens` is the whole window",
+        OpenCode,
+        {"batches": [[2000]] * 3},
+        {"window": 32_000, "counts_output": True},
+        CHAT | {"output": 32_000},
+    ),
     "langchain summarising": Scenario(
         "The same, and it summarises", LangChain, *THREE_WALLS, {"variant": "summarising"}
     ),

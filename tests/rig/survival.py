@@ -9,8 +9,10 @@ from typing import NamedTuple
 from rig import ROOT
 from rig.agents import Codex
 from rig.backend import Backend
+from rig.commands import RUN
+from rig.loopback_only import ALIAS
 from rig.models import FACT, FINISHED, PROMPT, Task
-from rig.proxy import ADDON, Proxy
+from rig.proxy import ADDON, BIN, Proxy
 
 MOST_CALLS = 90
 
@@ -35,6 +37,8 @@ class Scenario:
     """Those with which it may finish."""
     stranger: bool = False
     """The guard has no module for the agent."""
+    under_run: bool = False
+    """It is guarded by `ctxguard run`, and not by a reverse proxy."""
     fallback: bool = False
     """The program can turn to a larger model, on a host that the guard does not see."""
     settings: dict = field(default_factory=dict)
@@ -101,8 +105,19 @@ def attempt(scenario, directory, *, guarded=True, **settings):
     scripts = [ADDON, *[ROOT / "tests/rig/strangers.py"] * scenario.stranger]
     with ExitStack() as stack:
         backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
-        proxy = guarded and stack.enter_context(
-            Proxy(directory / "guard", backend.url, scripts=scripts, **scenario.settings | settings)
+        if guarded and scenario.under_run:
+            agent.prefix = [BIN / "ctxguard", "--confdir", directory / "guard", *RUN, "--"]
+        proxy = (
+            guarded
+            and not scenario.under_run
+            and stack.enter_context(
+                Proxy(
+                    directory / "guard",
+                    backend.url,
+                    scripts=scripts,
+                    **scenario.settings | settings,
+                )
+            )
         )
         own = {"websocket": backend.websocket, "home_url": backend.url}
         options = scenario.connect | (own if scenario.agent is Codex else {})
@@ -110,7 +125,9 @@ def attempt(scenario, directory, *, guarded=True, **settings):
         options |= {"fallback": larger.url} if scenario.fallback else {}
 
         def connect(*, direct=False):
-            return agent.connect((backend if direct or not proxy else proxy).url, **options)
+            url = (backend if direct or not proxy else proxy).url
+            by_alias = agent.prefix and agent.shuns_loopback
+            return agent.connect(url.replace("127.0.0.1", ALIAS) if by_alias else url, **options)
 
         try:
             run = scenario.script(connect, backend)

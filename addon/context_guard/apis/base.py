@@ -61,6 +61,9 @@ class Streaming(Enum):
 class Requests(ABC):
     history: tuple[str, ...]
     """The path to the field that holds the conversation."""
+    output_keys: tuple[str, ...]
+    """The fields that limit the reply."""
+    attachments_in_outputs = True
 
     @abstractmethod
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...
@@ -76,6 +79,14 @@ class Requests(ABC):
     @abstractmethod
     def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
         """None leaves the element out."""
+
+    def joined(self, elements: list[Json]) -> list[Json]:
+        """The messages that a fold has made neighbours, in an order that the API accepts."""
+        return elements
+
+    def with_max_output(self, fields: Json, tokens: int) -> Json:
+        keys = [key for key in self.output_keys if wire.output_limit(fields, key)]
+        return fields | dict.fromkeys(keys, tokens)
 
     def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
         """The elements that refer to a reply of the guard's own."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Raw, defstruct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from context_guard.apis import wire
@@ -46,10 +47,15 @@ class Bodies:
         known = self._items
         known.make_room()
         sized = [
-            known.get(hash) or known.put(hash, api.requests.items(wire.parse(element), sizer))
+            known.get(hash) or known.put(hash, _items(api, element, sizer))
             for hash, element in zip(hashes, elements, strict=True)
         ]
         return Body(api, sizer, data, fields, bounds, elements, hashes, sized)
+
+
+def _items(api: Api, element: bytes, sizer: Sizer) -> Sequence[Item]:
+    items = api.requests.items(wire.parse(element), sizer)
+    return (replace(items[0], opens=True), *items[1:]) if items else ()
 
 
 def _split(api: Api, data: bytes) -> tuple[Json, tuple[int, int], list[bytes]]:

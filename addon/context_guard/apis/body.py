@@ -4,6 +4,7 @@ An element is one entry of the API's own list, such as a message. It holds any n
 such as the text, the calls and the reasoning of that message.
 """
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
+from context_guard.apis.edits import Content, Edits
 from context_guard.apis.replies import line_hashes
 from context_guard.apis.sizer import Sizer, key_and_size
 from context_guard.apis.wire import Json
@@ -49,6 +51,10 @@ class Body(Struct, frozen=True, dict=True):
         """The index of each element's first item."""
         return list(accumulate(map(len, self.sized), initial=0))
 
+    @cached_property
+    def places(self) -> Sequence[int]:
+        return tuple(places_of(self.items))
+
     def request(self, head: Head) -> Request:
         common = Request(
             head.host,
@@ -57,12 +63,14 @@ class Body(Struct, frozen=True, dict=True):
             kind=self.api.kind_at(head.path),
             bytes=len(self.data),
             binds_reasoning=self.sizer.family.binds_reasoning,
+            scale=self.sizer.family.scale,
             signed=head.signed,
         )
         request = self.api.requests.complete(common, head, self.fields, self.sizer)
+        if request.parent is None:
+            return replace(request, places=self.places)
         # On a chain, what comes before the items is the reply that they continue.
-        start, _ = key_and_size(request.parent or "")
-        return replace(request, places=places_of(self.items, start))
+        return replace(request, places=places_of(self.items, key_and_size(request.parent)[0]))
 
     def element(self, at: int) -> Json:
         return wire.parse_object(self.elements[at])
@@ -110,10 +118,29 @@ class Body(Struct, frozen=True, dict=True):
             for text in self.texts(at):
                 yield from line_hashes(text[:_LONGEST_SUMMARY])
 
-    def with_history(self, elements: Sequence[bytes]) -> bytes:
-        """The same body around other elements."""
-        start, end = self.bounds
-        if not end:
-            history = {self.api.requests.history[-1]: [*map(wire.parse, elements)]}
-            return wire.dump(self.fields | history)
-        return b"".join([self.data[:start], b",".join(elements), self.data[end:]])
+    def contents(self, at: int) -> Sequence[Content]:
+        """What each item of one element holds."""
+        return self.api.requests.contents(_exactly(self.elements[at]))
+
+    def content_of(self, item: int) -> Content:
+        at = self.element_of(item)
+        return self.contents(at)[item - self.firsts[at]]
+
+    def rewritten(self, at: int, edits: Edits) -> Json | None:
+        return self.api.requests.rewrite(_exactly(self.elements[at]), edits, self.sizer.family)
+
+    def with_history(self, elements: Sequence[bytes], max_output: int = 0) -> bytes:
+        """The same body around other elements, and perhaps with a lower limit on the reply."""
+        (start, end), requests = self.bounds, self.api.requests
+        if end and not max_output:
+            return b"".join([self.data[:start], b",".join(elements), self.data[end:]])
+        fields = _exactly(self.data[:start] + self.data[end:])
+        fields = requests.with_max_output(fields, max_output) if max_output else fields
+        requests.holder(fields)[requests.history[-1]] = [*map(_exactly, elements)]
+        return wire.dump(fields)
+
+
+def _exactly(data: bytes) -> Json:
+    """The standard parser is slower, and keeps half a surrogate pair as it is."""
+    parsed: Json = json.loads(data)
+    return parsed

@@ -1,12 +1,11 @@
 """What an API is asked to do to one item, and the parts of that which all APIs share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from context_guard.apis.sizer import is_attachment, texts
 from context_guard.apis.wire import Json
 
-NO_IMAGE = "[ctxguard removed an image here]"
 REMOVED = "[removed by ctxguard]"
 
 Content = str | Json
@@ -14,11 +13,13 @@ Content = str | Json
 
 
 class Edit(NamedTuple):
-    """An edit with neither field set only cuts the item's ties to others."""
+    """An edit with no field set only cuts the item's ties to others."""
 
     text: str | None = None
     """The item's new text. For an image or a file, the marker that takes its place."""
     omit: bool = False
+    attachment: Json | None = None
+    """An image or a file to add to a tool's output."""
 
 
 Edits = Sequence[Edit | None]
@@ -34,13 +35,15 @@ def contents_of(content: Any) -> list[Content]:
 def edited_content(content: Any, edits: Edits, text_type: str) -> Any:
     """A message's content, given as a string or as parts, with an edit for each of its items."""
     text, media = edits[0] and edits[0].text, iter(edits[1:])
+    added = [edits[0].attachment] if edits[0] and edits[0].attachment else []
     if not isinstance(content, list):
-        return content if text is None else text
+        content = content if text is None else text
+        return [text_part(content, text_type, {}), *added] if added else content
     pieces = [
         text_part(edit.text, text_type, piece) if edit and edit.text else piece
         for piece, edit in ((p, next(media) if is_attachment(p) else None) for p in content)
         if text is None or "text" not in piece
-    ]
+    ] + added
     last_text: Json = next((piece for piece in reversed(content) if "text" in piece), {})
     return pieces if text is None else [text_part(text, text_type, last_text), *pieces]
 
@@ -51,9 +54,22 @@ def text_part(text: str, text_type: str, replaced: Json) -> Json:
     return {"type": text_type, "text": text, **cache_mark}
 
 
-def without_middle(text: str, keep: int) -> str:
-    if keep >= len(text):
-        return text
-    head, tail = text[: keep // 2], text[len(text) - keep // 2 :]
-    cut = len(text) - len(head) - len(tail)
-    return f"{head}\n[ctxguard cut {cut:,} characters here to fit the context window]\n{tail}"
+def with_neighbours_joined(
+    elements: Iterable[Json], may_join: Callable[[Json, Json], bool], field: str
+) -> list[Json]:
+    """Joins each element to the one before it where `may_join` says so."""
+    joined: list[Json] = []
+    for element in elements:
+        if joined and may_join(joined[-1], element):
+            both = _concatenated(joined[-1].get(field) or [], element.get(field) or [])
+            joined[-1] = joined[-1] | element | {field: both}
+        else:
+            joined.append(element)
+    return joined
+
+
+def _concatenated(*contents: Any) -> Any:
+    if all(isinstance(content, str) for content in contents):
+        return "\n\n".join(contents)
+    lists = ([text_part(one, "text", {})] if isinstance(one, str) else one for one in contents)
+    return [part for parts in lists for part in parts]

@@ -13,9 +13,9 @@ from context_guard.apis.base import OWN_MARK
 from context_guard.core.model import Failure, Refusal, Unit
 from context_guard.core.windows import SMALLEST_WINDOW, leaves_room
 
-REFUSAL_STATUSES = frozenset({400, 413, 422, 500, 502, 503})
+REFUSAL_STATUSES = frozenset({400, 413, 422, 429, 500, 502, 503})
 _INVALID = 400, 422
-_TOO_LARGE = 413
+_TOO_LARGE, _RATE_LIMITED = 413, 429
 _MOST_KEPT = 2**16
 _TIMED_OUT = 408, 502, 504, 524
 
@@ -48,6 +48,34 @@ _SOMETHING_ELSE = _any_of(
 )
 _KINDS = {
     Unit.STALE_REASONING: _any_of(r"bound to a different conversation"),
+    Unit.TOOLS: _any_of(
+        r"\b(?:tools|functions|function_?declarations)\W{0,4}(?:array |list )?(?:too long|exceed)",
+        r"too many (?:tools|functions)|max\w* (?:number of |of )?(?:\d+ )?(?:tools|functions)\b",
+        r"(?:at most|more than|up to) \d+ (?:tools|function)",
+        r"'tools'.{0,10}maximum number of items",
+    ),
+    Unit.ELEMENTS: _any_of(
+        r"\b(?:input|messages|contents)\W{1,4}(?:array|list) (?:is )?(?:too long|exceed)",
+        r"too many (?:input )?(?:messages|items)\b",
+        r"(?:at most|more than|up to|maximum(?: of)?) \d+ (?:messages|input items)",
+        rf"number of (?:messages|input items).{{0,40}}{_OVER}",
+    ),
+    Unit.STRING: _any_of(
+        r"\b(?:input|messages)\b[\w.\[\]]{0,80}'?: string too long.{0,60}maximum length \d{4}",
+        r"(?:content|text|arguments|output)\W{1,3}string should have at most \d{4,} characters",
+    ),
+    Unit.PAGES: _any_of(
+        r"(?:maximum(?: of)?|at most|more than|up to) \d+ (?:PDF )?pages",
+        rf"(?:PDF|document).{{0,60}}(?:too many pages|pages.{{0,30}}{_OVER}|page limit)",
+    ),
+    Unit.IMAGE_PIXELS: _any_of(
+        rf"(?:image|dimension).{{0,80}}(?:{_OVER}|max)(?:(?!many-image).){{0,60}}\d ?p(?:ixels|x)"
+    ),
+    Unit.IMAGE_BYTES: _any_of(
+        rf"\bimage(?: size| file)?(?: is)? {_OVER}.{{0,60}}\d ?(?:[KM]i?B|bytes)",
+        r"image (?:is )?(?:below|under|smaller than) \d+ ?MB|image_too_large",
+    ),
+    Unit.FILES: _any_of(r"too many (?:images and documents|documents|files)", r"referenced files"),
     Unit.IMAGES: _any_of(
         r"too (?:many (?:input )?images|much media)|many-image",
         rf"(?:number of images|image count|images per).{{0,60}}(?:{_OVER}|max|limit)",
@@ -57,6 +85,8 @@ _KINDS = {
     Unit.BYTES: _any_of(
         r"request_too_large|(?:payload|entity|body)(?: size)?(?: is)? (?:too (?:large|big)|exceed)",
         r"request (?:size )?exceed\w* the max\w* (?:allowed )?(?:size|number of bytes)",
+        r"max\w* bytes (?:to|of|for|in) (?:the )?request",
+        rf"request(?: body)?(?: size)?(?: is)? {_OVER}.{{0,60}}\d ?(?:[KM]i?B|bytes)",
     ),
     Unit.TOKENS: _any_of(
         rf"context.?(?:length|window|size|limit).{{0,60}}{_OVER}",
@@ -70,6 +100,7 @@ _KINDS = {
         r"range of input length|prompt_tokens_exceeded",
     ),
 }
+_IN_BYTES = _any_of(r"(?:limit|maximum)[a-z ]{0,20}:? \(?# bytes")
 # The first of each list that is found.
 _LIMITS = {
     Unit.TOKENS: [
@@ -79,12 +110,21 @@ _LIMITS = {
         _any_of(r"max(?:imum)? [a-z ]{0,30}?(?:is|of|allowed):? \(?#", r"\[1, #\]"),
         _any_of(r"(?:context (?:size|length|window)|limit)(?: is| of|:)? \(?#"),
     ],
-    Unit.BYTES: [_any_of(r"(?:limit|maximum)[a-z ]{0,20}:? \(?# bytes")],
-    Unit.IMAGES: [
-        _any_of(r"> #", r"(?:at most|up to|more than|maximum(?: of)?|limit of) # (?:input )?image"),
-        _any_of(r"(?:max\w*|limit)(?: allowed)?(?: is| of|:) \(?#(?! pixels)"),
-    ],
+    Unit.BYTES: [_IN_BYTES, _any_of(r"request body ?: ?#")],
+    Unit.IMAGE_BYTES: [_any_of(r"> #"), _IN_BYTES],
+    Unit.IMAGE_PIXELS: [_any_of(r"# ?(?:pixels|px)\b(?!.*\d ?(?:pixels|px))")],
 }
+_COUNTS = [
+    _any_of(r"> #", r"(?:at most|up to|more than|maximum(?: of)?|limit of) #"),
+    _any_of(r"(?:max\w*|limit)(?: allowed| length| number of \w+)?(?: is| of|:)? \(?#(?! pixels)"),
+]
+"""How a limit on any other unit is stated."""
+_MANY_IMAGES = 20
+"""Above this many, Anthropic takes only smaller images."""
+_SIZE = _any_of(r"# bytes >", r"(?:got an? \w+ with length|in request:) #", r": # \+ \d+ >")
+_PER_MINUTE = re.compile(
+    rf"tokens per min.{{0,40}}?limit:? {_NUMBER}.{{0,40}}?requested:? ~?{_NUMBER}", re.IGNORECASE
+)
 _OUTPUT = _any_of(
     r"# (?:tokens )?(?:in|for) the (?:completion|output)",
     r"requested # output",
@@ -115,19 +155,23 @@ def read_error(body: Any, status: object = None) -> Refusal | Failure:
     """`body` is an error reply or event, in any provider's envelope."""
     text = "\n".join(_telling(body))[:_MOST_TEXT]
     unit = next((unit for unit, wording in _KINDS.items() if wording.search(text)), None)
-    if _SOMETHING_ELSE.search(text):
+    if rate := _PER_MINUTE.search(text):
+        most, requested = (int(figure.replace(",", "")) for figure in rate.groups())
+        return Refusal(Unit.RATE, most, size=requested) if requested > most > 0 else Failure()
+    if _SOMETHING_ELSE.search(text) or status == _RATE_LIMITED:
         return Failure()
     if not (unit or status == _TOO_LARGE):
         return Failure(invalid=status in _INVALID)
     unit = unit or Unit.BYTES
-    limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, ()))
-    limit = next(filter(bool if unit is Unit.IMAGES else plausible_limit, limits), None)
-    configured = text.startswith("n_ctx")
-    output = _number(_OUTPUT, text) if limit and unit is Unit.TOKENS else 0
+    limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, _COUNTS))
+    limit = next(filter(plausible_limit if unit in _LIMITS else bool, limits), None)
+    if unit is not Unit.TOKENS:
+        limit = _MANY_IMAGES if "many-image" in text else limit
+        return Refusal(unit, limit, size=_number(_SIZE, text) or None)
+    output, tokens = _number(_OUTPUT, text) if limit else 0, _number(_REQUEST_TOKENS, text)
     if limit and not leaves_room(limit, output):
-        return Failure()
-    tokens = _number(_REQUEST_TOKENS, text) if unit is Unit.TOKENS else 0
-    return Refusal(unit, limit, output, configured=configured, tokens=tokens or None)
+        unit = Unit.OUTPUT
+    return Refusal(unit, limit, output, configured=text.startswith("n_ctx"), tokens=tokens or None)
 
 
 def plausible_limit(limit: Any) -> bool:

@@ -8,17 +8,25 @@ from msgspec.json import Encoder
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from context_guard.apis.handles import asks_recall
 from context_guard.apis.memo import Memo
 from context_guard.apis.wire import Json, label
 from context_guard.core.items import Item, Part
 from context_guard.estimate.families import Family
-from context_guard.estimate.media import ATTACHMENT_TOKENS, encrypted_tokens, image_tokens
+from context_guard.estimate.media import (
+    ATTACHMENT_TOKENS,
+    encrypted_tokens,
+    image_tokens,
+    longest_side,
+    pdf_pages,
+)
 from context_guard.estimate.text import text_tokens
 
 FRAMING = 4
 """The role and delimiters around each message."""
 PLACEHOLDER_TOKENS = 12
-"""What stands where something was dropped."""
+"""What stands where reasoning was dropped."""
+_MARKER_TOKENS = 60
 
 _encode = Encoder().encode
 _REMEMBERED_PREAMBLES = 32
@@ -46,6 +54,10 @@ class Sizer:
     def text(self, part: Part, source: Any, text: str, framing: int, **fields: Any) -> Item:
         return self.item(part, source, framing + text_tokens(text), length=len(text), **fields)
 
+    def call(self, source: Any, arguments: str, framing: int, **fields: Any) -> Item:
+        asks = asks_recall(arguments)
+        return self.text(Part.CALL, source, arguments, framing, asks_recall=asks, **fields)
+
     def content(
         self, part: Part, source: Json, field: str, framing: int, **fields: Any
     ) -> list[Item]:
@@ -69,14 +81,16 @@ class Sizer:
     def attachment(self, piece: Json, seed: int, call: str = "") -> Item:
         """`seed` tells an image from the same one sent again."""
         key, size = key_and_size(piece, seed)
+        common: dict[str, Any] = {"call": call, "placeholder_tokens": _MARKER_TOKENS}
         if not is_image(piece):
-            return Item(key, Part.FILE, ATTACHMENT_TOKENS, size, call=call)
+            pages = max((pdf_pages(text) for _, text in _strings(piece)), default=0)
+            return Item(key, Part.FILE, ATTACHMENT_TOKENS, size, extent=pages, **common)
         holder = piece.get("source") or piece.get("image_url") or {}
         holder = holder if isinstance(holder, dict) else piece | {"url": holder}
         source = holder.get("data") or holder.get("url") or ""
         unscaled = holder.get("detail") == "original"
         tokens = image_tokens(source, self.family.vision, unscaled=unscaled)
-        return Item(key, Part.IMAGE, tokens, size, call=call, placeholder_tokens=PLACEHOLDER_TOKENS)
+        return Item(key, Part.IMAGE, tokens, size, extent=longest_side(source), **common)
 
     def preamble(self, instructions: Any, tools: list[Json]) -> list[Item]:
         key = xxh3_64_intdigest(_encode([instructions, tools]))

@@ -1,6 +1,7 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from context_guard.clients.other import Other
 from context_guard.clients.pi import Pi
 from context_guard.clients.program import Program
 from context_guard.clients.qwen_code import QwenCode
+from context_guard.clients.rescued import RESCUED_PROGRAMS
 from context_guard.core.model import Kind, Request
 
 CLIENTS: tuple[Client, ...] = (
@@ -29,7 +31,11 @@ CLIENTS: tuple[Client, ...] = (
     Pi(),
     Other(),
 )
-PROGRAMS = {client.program.command: client.program for client in CLIENTS if client.program}
+PROGRAMS = {
+    program.command: program
+    for program in (*(client.program for client in CLIENTS), *RESCUED_PROGRAMS)
+    if program
+}
 
 _SUMMARY_SYSTEM = re.compile("|".join(c.summary_system for c in CLIENTS if c.summary_system))
 _SUMMARY_MESSAGE = re.compile("|".join(c.summary_message for c in CLIENTS if c.summary_message))
@@ -46,7 +52,11 @@ def identify(head: Head, body: Body) -> tuple[Client, Request]:
     if read.kind is Kind.TURN and _asks_for_summary(body):
         kind = Kind.COMPACTION
     owner = next((c for c in CLIENTS if c.backend_path and c.backend_path in head.path), client)
-    origin = replace(request.origin, typed=client.just_typed(body))
+    origin = replace(
+        request.origin,
+        typed=client.just_typed(body),
+        newest_typed=cache(lambda: client.newest_typed(body)),
+    )
     return client, replace(request, kind=kind, profile=owner.name, origin=origin)
 
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import OPENING_MESSAGES, Body
+from context_guard.clients.mcp import largest_tools
 from context_guard.clients.program import Program
 from context_guard.core.items import Part, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Request
@@ -126,6 +127,14 @@ class Client(ABC):
         only_attachments = not any(body.last_user_texts)
         return round(sum(map(text_tokens, texts)) * body.sizer.family.scale) + only_attachments
 
+    def newest_typed(self, body: Body) -> list[int]:
+        """The indices of the items in the last message that a person typed."""
+        for at in reversed(range(len(body.elements))):
+            if Part.USER in body.parts(at) and self.typed_in(body, at):
+                own = enumerate(body.sized[at], body.firsts[at])
+                return [index for index, item in own if not item.call]
+        return []
+
     def earlier_summary(self, body: Body) -> str | None:
         """The summary with which the history begins, if it has been compacted before."""
         for at in islice(body.holding(Part.USER), OPENING_MESSAGES):
@@ -160,7 +169,12 @@ def too_long(occasion: Occasion) -> Error:
     refusal, excess = occasion.verdict.refusal, "it exceeds the context window"
     if refusal and refusal.tokens and refusal.room:
         excess = f"{refusal.tokens} tokens > {refusal.room} maximum"
-    return Error("context_length_exceeded", f"prompt is too long: {excess} (ctxguard)")
+    return Error("context_length_exceeded", f"prompt is too long: {excess} {signature(occasion)}")
+
+
+def signature(occasion: Occasion) -> str:
+    """Ends a reworded refusal. No compaction makes room for tools, so it names those."""
+    return f"(ctxguard{largest_tools(occasion.verdict)})"
 
 
 def overloaded(_: Occasion) -> Error:

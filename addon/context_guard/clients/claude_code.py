@@ -73,7 +73,7 @@ def _too_long(occasion: Occasion) -> Error:
         stated = refusal.room if refusal.unit is Unit.TOKENS else None
         tokens, limit = refusal.tokens or verdict.sent_tokens, stated or window
     most = min(int(limit or tokens), tokens - 1)
-    message = f"prompt is too long: {tokens} tokens > {most} maximum (ctxguard)"
+    message = f"prompt is too long: {tokens} tokens > {most} maximum {base.signature(occasion)}"
     return Error("invalid_request_error", message)
 
 

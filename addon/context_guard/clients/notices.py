@@ -3,6 +3,7 @@
 from shlex import quote
 
 from context_guard.clients.base import Words
+from context_guard.clients.mcp import largest_tools
 from context_guard.core.model import Unit
 from context_guard.core.reasons import Reason
 from context_guard.core.thresholds import Action
@@ -39,13 +40,15 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
     remedy = _either(words)
     if reason in (Reason.NO_ROOM, Reason.MESSAGE_TOO_LARGE):
         remedy = f"Only {words.clear} helps, or a model with a larger window."
+    elif reason in (Reason.TOO_MANY_TOOLS, Reason.TOOLS_TOO_LARGE):
+        remedy = "Turn off some tools or MCP servers."
     unit = verdict.refusal.unit if verdict.refusal else Unit.TOKENS
     excess = (
         gauge(verdict) if unit is Unit.TOKENS else f"it holds more {unit} than the backend takes"
     )
     return (
         f"{PREFIX} The conversation is too long for {model}: {excess}. "
-        f"It was not recovered automatically, because {reason}.\n\n{remedy}"
+        f"It was not recovered automatically, because {reason}{largest_tools(verdict)}.\n\n{remedy}"
     )
 
 

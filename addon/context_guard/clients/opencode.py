@@ -92,9 +92,9 @@ class OpenCode(Client):
         first, texts = next(body.holding(Part.ASSISTANT), len(body.elements)), []
         # On Responses, the record is a second message after the summary.
         for at in range(first, len(body.elements)):
+            texts += body.texts(at) if Part.ASSISTANT in body.parts(at) else []
             if body.parts(at) - {Part.ASSISTANT, Part.REASONING}:
                 break
-            texts += body.texts(at)
         return "".join(texts)
 
     def history_in(self, text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import escape, glob
+from itertools import pairwise
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Launch(NamedTuple):
         """A pattern may hold variables. A relative one is sought in the folder and above it."""
         escaped = {name: escape(value) for name, value in self.environ.items() if value}
         for pattern in patterns:
-            with suppress(KeyError):
+            with suppress(KeyError, ValueError):
                 named = Template(pattern).substitute(escaped)
                 for folder in (self.folder, *self.folder.parents):
                     found = (folder / name for name in glob(named, root_dir=folder))  # noqa: PTH207
@@ -50,6 +51,11 @@ class Program:
     also_runs_as: str = ""
     """A pattern for the paths of its processes that do not bear its name."""
     ca_variable: str = "NODE_EXTRA_CA_CERTS"
+    rescued: bool = False
+    """Its requests look like any program's, and it dies at a refusal. So under `run`, where its
+    name is known, it is rescued at the first."""
+    results_as_text: bool = False
+    """It may send the results of its actions as user messages."""
 
     def is_at(self, path: str) -> bool:
         named = re.fullmatch(rf"\.?{self.command}(?:\.\w+)?", Path(path.strip()).name)
@@ -58,7 +64,8 @@ class Program:
     def configuration(self, launch: Launch) -> Iterator[str]:
         """The texts in which it may be told of a base URL."""
         yield " ".join(launch.arguments)
-        for path in launch.files(*self.config_files):
+        named = (value for flag, value in pairwise(launch.arguments) if flag == "--config")
+        for path in launch.files(*self.config_files, *map(escape, named)):
             with suppress(OSError):
                 yield path.read_text("utf-8", "replace")
 

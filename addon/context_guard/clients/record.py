@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from context_guard.apis import wire
 from context_guard.apis.body import Body
-from context_guard.apis.edits import without_middle
+from context_guard.apis.markers import without_middle
 from context_guard.apis.sizer import visible_texts
 from context_guard.clients.base import Client
 from context_guard.clients.typed import Run, Typed
@@ -32,11 +32,11 @@ _TAG_TOKENS = 20
 _SHORT = 500 + _TAG_TOKENS
 """A message of up to this many tokens is never cut."""
 _LEAST_KEPT = 150
-_MARKER = 40
+_MARKER = 50
 
 
 def as_text(run: Run) -> str:
-    return _RECORD.format(_INCOMPLETE * (not run.complete) + "".join(map(_tagged, run.messages)))
+    return _RECORD.format(_INCOMPLETE * (not run.complete) + "".join(map(tagged, run.messages)))
 
 
 def last_record(summary: str) -> str:
@@ -102,6 +102,6 @@ def _within(text: str, room: int) -> str:
     return text if size <= room else without_middle(text, len(text) * (room - _MARKER) // size)
 
 
-def _tagged(message: Typed) -> str:
-    tag = f"typed-{wire.digest(message.text)[:6]}"
+def tagged(message: Typed, name: str = "typed") -> str:
+    tag = f"{name}-{wire.digest(message.text)[:6]}"
     return f"<{tag}{' unanswered' * message.unanswered}>\n{message.text}\n</{tag}>\n"

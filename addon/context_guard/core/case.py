@@ -8,7 +8,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from context_guard.core.items import Part, typed_message
-from context_guard.core.model import Habits, Kind, Request, Sender
+from context_guard.core.limits import ON_ONE_ITEM
+from context_guard.core.model import Habits, Kind, Request, Sender, Unit
 from context_guard.core.progress import Ask, Phase, Progress
 from context_guard.core.thresholds import Action, Mode, Thresholds, outlives_summary
 from context_guard.core.verdict import Verdict
@@ -20,6 +21,7 @@ MOST_IDLE = 30
 _STRICT_CUE_GAP = 10
 _KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
 _MOSTLY = 0.75
+_NOT_FOR_COMPACTING = *ON_ONE_ITEM, Unit.PAGES, Unit.RATE, Unit.OUTPUT
 
 
 @dataclass(slots=True)
@@ -33,8 +35,8 @@ class Case:
     being_shortened: bool = False
     first_refusal: bool = False
     can_shorten: bool = False
-    not_about_text: bool = False
-    """The refusal is about images, or about a change of the guard's."""
+    first_of_its_kind: bool = False
+    owes_recall: bool = False
     message_too_large: bool = False
 
     # The settings, and the sender.
@@ -80,7 +82,8 @@ class Case:
         """Whether the notice may stand in for a refusal."""
         if self.verdict.sender is Sender.AGENT:
             return True
-        if self.is_compaction or self.verdict.may_be_compaction or self.request.self_managed:
+        may_be_compaction = self.is_compaction or self.verdict.may_be_compaction
+        if may_be_compaction or self.request.self_managed or self.only_for_shortening:
             return False
         if self.mode in (Mode.PAUSE, Mode.COMPACT):
             return True
@@ -100,6 +103,32 @@ class Case:
     def asks_first(self) -> bool:
         """Under `pause`, the user hears of a refusal before the guard does anything about it."""
         return self.mode is Mode.PAUSE and self.first_refusal and not self.recovery_failed
+
+    # What was refused.
+
+    @property
+    def unit(self) -> Unit | None:
+        return self.verdict.refusal.unit if self.verdict.refusal else None
+
+    @property
+    def not_about_text(self) -> bool:
+        """Shortening mends it for far less than a compaction would lose."""
+        if self.unit is Unit.BYTES:
+            return self.verdict.mostly_attachments
+        return self.unit is not Unit.TOKENS
+
+    @property
+    def only_for_shortening(self) -> bool:
+        """If shortening cannot mend it, the backend's own error says best what is wrong."""
+        return self.unit in _NOT_FOR_COMPACTING
+
+    @property
+    def mends_it(self) -> bool:
+        return self.unit in self.habits.mends and self.first_of_its_kind
+
+    @property
+    def too_many_tools(self) -> bool:
+        return self.unit is Unit.TOOLS
 
     # When an interruption is due.
 
@@ -193,6 +222,11 @@ class Case:
     def loops(self) -> bool:
         looping = self.progress.repeats >= MOST_REPEATS or self.progress.idle >= MOST_IDLE
         return looping and self.verdict.sender is Sender.AGENT and self.mode is not Mode.WARN
+
+    @property
+    def needs_history(self) -> bool:
+        """The removed text is in the client's history, which a chained request does not hold."""
+        return self.owes_recall and self.verdict.comes_back_whole and self.verdict.may_be_edited
 
     @property
     def may_retry(self) -> bool:

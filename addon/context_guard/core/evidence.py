@@ -5,6 +5,7 @@ guard's own estimate first, and one odd reply changes nothing for other threads.
 """
 
 from context_guard.core.items import Part, totals, typed_message
+from context_guard.core.limits import Limit, Limits, least_output
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Reply, Unit, Usage
 from context_guard.core.thread import Thread
@@ -13,6 +14,7 @@ from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Scope, Windows
 
 _ROUND = 256
+_IMAGE_FRAMING = 300
 
 
 def weigh_reply(windows: Windows, verdict: Verdict, reply: Reply, now: float) -> Usage | None:
@@ -38,7 +40,11 @@ def weigh_refusal(windows: Windows, verdict: Verdict, refusal: Refusal, now: flo
         return refusal
     tokens, scope, thread = verdict.sent_tokens, Scope.of(verdict.request), verdict.thread_id
     room = refusal.room or verdict.window_tokens
-    if not (room and 2 * verdict.estimate > room) and verdict.mostly_images:
+    if (
+        not (room and 2 * verdict.estimate > room)
+        and verdict.mostly_attachments
+        and verdict.by_kind.images
+    ):
         return Refusal(Unit.BYTES, original=refusal.original)  # Some gateways bill images as text.
     if refusal.limit:
         if 2 * (tokens + refusal.output) >= refusal.limit:
@@ -46,6 +52,26 @@ def weigh_refusal(windows: Windows, verdict: Verdict, refusal: Refusal, now: flo
     elif verdict.request.kind is not Kind.SIDE and not verdict.uncertain:
         windows.on_refused(scope, thread, tokens, verdict.window, now)
     return refusal
+
+
+def limits_shown(verdict: Verdict, refusal: Refusal) -> Limits:
+    """What the thread's next requests have to keep to, in the guard's own measure."""
+    unit, stated, asked = refusal.unit, refusal.limit, verdict.request.max_output
+    size = verdict.size_in(unit)
+    if stated and refusal.output and asked:  # The reply can give way before any input does.
+        for_input = Limit(stated - least_output(stated, asked), stated=True)
+        return {Unit.TOKENS: for_input, Unit.OUTPUT: Limit(stated, stated=True)}
+    most = refusal.room if unit is not Unit.OUTPUT else None
+    if stated and refusal.size and unit is Unit.RATE:  # Its figure may count the reply too.
+        most = max(1, min(size * stated // refusal.size, size - refusal.size + stated))
+    elif stated and refusal.size and unit is Unit.IMAGE_BYTES:
+        # Some count an image as it is sent, in base64, and others once it is decoded.
+        sizes = [item.bytes for item in verdict.sent if item.part is Part.IMAGE]
+        as_sent = any(0 <= size - refusal.size < _IMAGE_FRAMING for size in sizes)
+        most = _IMAGE_FRAMING + (stated if as_sent else stated * 4 // 3)
+    if most and most < size:
+        return {unit: Limit(most, stated=True)}
+    return {unit: Limit(size - 1, again=verdict.newly_shortened)}
 
 
 def find_truncation(
@@ -56,6 +82,8 @@ def find_truncation(
     sent = by_kind.total - by_kind.reasoning - by_kind.images
     if verdict.request.pruned or verdict.stored.guessed:
         return None, None
+    if verdict.newly_shortened:  # Its usage fell because of the guard, and not of the server.
+        plateau = None
     if by_kind.reasoning and typed_message(verdict.request.items):
         before = thread.meter.anchor
         if before and usage < before.usage.input:  # Servers strip reasoning when a turn begins.

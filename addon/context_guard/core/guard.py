@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from context_guard.core import evidence, shortening
 from context_guard.core.case import Case
 from context_guard.core.items import FROM_THE_MODEL, TokensByKind, typed_message
-from context_guard.core.limits import Limit
 from context_guard.core.measuring import measure
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Reply, Request, Unit, Usage
@@ -41,9 +40,10 @@ class Guard:
             Thread(host, id) if verdict.request.kind is Kind.SIDE else self.threads.named(host, id)
         )
 
-    def assess(self, request: Request, now: float, possible: Set[Action]) -> Verdict:
+    def assess(
+        self, request: Request, thread: Thread, now: float, possible: Set[Action]
+    ) -> Verdict:
         """`possible` holds the answers that the client understands and the transport can give."""
-        thread = self.threads.thread_for(request, now)
         verdict = measure(
             request,
             thread,
@@ -62,11 +62,12 @@ class Guard:
             possible,
             measured=thread.meter.measured or refused,
             being_shortened=refused and shortening.will_help(verdict),
+            owes_recall=thread.owes_recall and request.may_recall,
         )
-        decision = decide(ON_REQUEST, case)
-        thread.progress.on_request_decided(decision.action, verdict.pressure)
+        verdict = replace(verdict, decision=decide(ON_REQUEST, case))
+        thread.on_request_decided(verdict)
         asked_for = thread.progress.ask is not Ask.NONE
-        return replace(verdict, decision=decision, crossed_soft=crossed_soft, asked_for=asked_for)
+        return replace(verdict, crossed_soft=crossed_soft, asked_for=asked_for)
 
     def on_reply(self, verdict: Verdict, reply: Reply, now: float) -> Truncated | None:
         """Says so if the server turns out to have silently cut the request."""
@@ -105,16 +106,13 @@ class Guard:
         if refusal.tokens and refusal.tokens < 2 * verdict.estimate:
             verdict = replace(verdict, sent_tokens=refusal.tokens)  # The backend's count wins.
         refusal = evidence.weigh_refusal(self.windows, verdict, refusal, now)
-        unit, size = refusal.unit, verdict.size_in(refusal.unit)
-        limit = Limit(size - 1, again=verdict.newly_shortened)
-        if refusal.room and refusal.room < size:
-            limit = Limit(refusal.room, stated=True)
-        can_shorten = shortening.can_fit(verdict, unit, limit)
+        unit, limits = refusal.unit, evidence.limits_shown(verdict, refusal)
+        can_shorten = shortening.can_fit(verdict, limits)
         if request.kind is Kind.SIDE or (unit is Unit.STALE_REASONING and not can_shorten):
             return verdict  # No change of the guard's is to blame for that reasoning.
 
         thread.touch(now)
-        thread.on_refused(verdict, refusal, limit)
+        thread.on_refused(verdict, refusal, limits)
         # From now on the thread reads as full, whatever its size was thought to be.
         window = self.windows.resolve(request, thread.id, now)
         full = window.tokens if window and unit is Unit.TOKENS else 0
@@ -126,10 +124,14 @@ class Guard:
             possible,
             first_refusal=not (verdict.limits or verdict.changes),
             can_shorten=can_shorten,
-            not_about_text=verdict.mostly_images if unit is Unit.BYTES else unit is not Unit.TOKENS,
+            first_of_its_kind=unit not in verdict.limits,
             message_too_large=0 < full < typed_message(request.items),
         )
-        return _decided(thread, case)
+        verdict = _decided(thread, case)
+        if unit is Unit.OUTPUT and verdict.decision.action is Action.FORWARD:
+            # A lower limit on the reply did not help, and its figures would only confuse.
+            verdict = replace(verdict, refusal=thread.lessons_of(request.account).last_refusal)
+        return verdict
 
     def on_rejected_edit(self, verdict: Verdict, possible: Set[Action]) -> Verdict:
         """The backend finds fault with a shortened request, so the client gets its refusal."""

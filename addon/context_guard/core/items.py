@@ -32,6 +32,7 @@ class Part(IntEnum):
 
 
 FROM_THE_MODEL = frozenset({Part.ASSISTANT, Part.CALL, Part.HOSTED, Part.REASONING})
+ATTACHMENTS = Part.IMAGE, Part.FILE
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -49,6 +50,18 @@ class Item(Struct, frozen=True, gc=False):
     """Its API has no way to make it smaller."""
     placeholder_tokens: int = 0
     """The size of what has to stand in its place if it is dropped."""
+    opens: bool = False
+    """It is the first item of an element of the API's own list, such as a message."""
+    extent: int = 0
+    """An image's longest side in pixels, or a file's pages. 0 if that is not known."""
+    has_server_id: bool = False
+    """The backend expects an item with an id verbatim, and together with its reasoning."""
+    cites: bool = False
+    """It points at a search result or a document by position."""
+    loads_tools: bool = False
+    """Without it, the model would lose tools that it has asked for."""
+    asks_recall: bool = False
+    """It is a short call with a handle in its arguments."""
 
 
 class TokensByKind(NamedTuple):
@@ -103,8 +116,13 @@ def typed_message(items: Sequence[Item]) -> int:
     return tokens
 
 
+def is_reply(item: Item) -> bool:
+    """An item that only the server can name, such as a reference, came from it too."""
+    return item.part in FROM_THE_MODEL or (item.uncuttable and item.part in ATTACHMENTS)
+
+
 def count_replies(items: Iterable[Item]) -> int:
-    return sum(is_reply for is_reply, _ in groupby(item.part in FROM_THE_MODEL for item in items))
+    return sum(replying for replying, _ in groupby(items, is_reply))
 
 
 def start_of_turn(items: Sequence[Item]) -> int:

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from msgspec.structs import replace
 
 from context_guard.core import shortening
-from context_guard.core.changes import as_sent
+from context_guard.core.changes import Changes, as_sent
 from context_guard.core.items import TokensByKind, totals
 from context_guard.core.model import Kind, Request, Sender, Unit
 from context_guard.core.thread import Thread
@@ -23,6 +23,8 @@ def measure(
     window: Window | None,
     now: float,
 ) -> Verdict:
+    if request.origin.rescued and thresholds.mode is Mode.AUTO:
+        thresholds = thresholds._replace(mode=Mode.RESCUE)
     lessons = thread.lessons_of(request.account)
     lessons.on_request(request)
     falls_back = lessons.falls_back and thresholds.mode is not Mode.RESCUE
@@ -48,8 +50,8 @@ def measure(
     if migrated := lessons.take_by_content(request):
         lessons.keep_changes(request, shortening.completed(request, migrated))
     attempt = lessons.attempt_at(request)
-    forbidden = thresholds.mode is Mode.WARN or request.signed or attempt.unedited or falls_back
-    changes = {} if forbidden else lessons.changes_for(request)
+    forbidden = not may_edit(request, thresholds) or attempt.unedited or falls_back
+    changes = Changes() if forbidden else lessons.changes_for(request)
     sent = as_sent(request.items, request.places, changes)
     history = stored.by_kind.plus(TokensByKind.of(sent)) if changes else history
     tokens = estimate = history.total + preamble
@@ -76,7 +78,7 @@ def measure(
         attempt=attempt,
         may_be_edited=not forbidden,
         may_be_compaction=request.origin.may_be_compaction or lost_tools,
-        changes=MappingProxyType(changes),
+        changes=changes,
         sent=tuple(sent),
         history=history,
         preamble=preamble,
@@ -85,6 +87,10 @@ def measure(
         meter_tokens=max(tokens, window.tokens) if window and refused else tokens,
         removed=whole - estimate,
     )
+
+
+def may_edit(request: Request, thresholds: Thresholds) -> bool:
+    return thresholds.mode is not Mode.WARN and not request.signed
 
 
 def _sender(request: Request, thread: Thread) -> Sender:

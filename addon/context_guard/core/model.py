@@ -39,6 +39,8 @@ class Habits(NamedTuple):
     """It aborts if compactions keep coming closer together than this."""
     summarises_unseen: bool = False
     """When cued, it summarises what the model has not seen yet, rather than sending it whole."""
+    mends: frozenset["Unit"] = frozenset()
+    """The kinds of refusal after which it takes the cause out of its history by itself."""
     counts_low: bool = False
     """It goes by usage that leaves out reasoning, so its own compaction can always be too late."""
 
@@ -65,6 +67,10 @@ class Origin(Struct, frozen=True):
     attended: bool = True
     typed: int = 0
     """The tokens that a person typed at the end of the request. The client's own text is none."""
+    newest_typed: Callable[[], Sequence[int]] = tuple
+    """The indices of the items in the last message that a person typed."""
+    rescued: bool = False
+    """It is known to have no recovery of its own, so `auto` acts on it as `rescue` does."""
     compacts_at: float = math.inf
     """The size at which it would compact by itself, if that is known."""
     generation: int | None = None
@@ -115,8 +121,19 @@ class Request(Struct, frozen=True):
     """The server has been asked to leave things out, so its usage may lag behind the history."""
     binds_reasoning: bool = False
     """The model refuses its own reasoning once anything before that has changed."""
+    opens_turn_with_reasoning: bool = False
+    """The backend refuses a turn in progress whose first step has no reasoning."""
+    scale: float = 1
+    """The model's tokens for each token of the estimator's."""
+    may_recall: bool = False
+    """The model could ask for removed text, and would get it."""
     signed: bool = False
     """Any edit would void its signature."""
+
+    @property
+    def resent_on_failure(self) -> bool:
+        """If a chained request fails, the client sends the whole history instead."""
+        return self.replayable or bool(self.origin.habits and self.origin.habits.resends_chain)
 
     @property
     def has_tools(self) -> bool:
@@ -144,6 +161,7 @@ class Reply(Struct, frozen=True):
     """Output that `usage` leaves out, since it may not be sent back."""
     calls: int = 0
     """A hash of the arguments of its calls, or 0 if it made none."""
+    asks_recall: bool = False
     tools: Mapping[str, str] = {}
     """The tool of each call, by the call's id, where a chain will not repeat the calls."""
     summary_line_hash: int = 0
@@ -156,11 +174,21 @@ class Reply(Struct, frozen=True):
 
 
 class Unit(StrEnum):
-    """What a request can have too much of."""
+    """What a request can have too much of. Shortening sees to them in this order."""
 
+    IMAGE_BYTES = "bytes in one image"
+    IMAGE_PIXELS = "pixels in one image"
+    STRING = "characters in one string"
+    PAGES = "PDF pages"
     IMAGES = "images"
+    FILES = "images and files"
+    ELEMENTS = "messages"
     BYTES = "bytes"
+    RATE = "tokens per minute"
+    """Only where this one request is above the limit, so that no wait would help."""
     TOKENS = "tokens"
+    OUTPUT = "tokens of input and output"
+    TOOLS = "tools"
     STALE_REASONING = "stale reasoning"
     """Reasoning that follows a change, to a model that binds it to all that came before."""
 
@@ -178,7 +206,9 @@ class Refusal(NamedTuple):
     configured: bool = False
     """The limit is the server's own setting, which may have been changed since it took more."""
     tokens: int | None = None
-    """The size of the request, as stated."""
+    """The size of the request in tokens, as stated."""
+    size: int | None = None
+    """Its size in any other unit, as stated."""
     original: tuple[int, bytes] | None = None
     """The status and body that it came with over HTTP."""
 

@@ -21,6 +21,7 @@ RETRY, REWORD, OVERFLOW = Action.RETRY, Action.REWORD, Action.OVERFLOW
 # fmt: off
 ON_REQUEST: tuple[Row, ...] = (
     (FORWARD,  Why.COMPACTION,          lambda c: c.is_compaction),
+    (RETRY,    Why.RECALL_ON_A_CHAIN,   lambda c: c.needs_history),
     (OVERFLOW, Why.LOOPS,               lambda c: c.loops),
     (FORWARD,  Why.NO_WINDOW,           lambda c: c.verdict.pressure is None),
     (FORWARD,  Why.BELOW_HARD,          lambda c: not c.has_reached(c.thresholds.hard)),
@@ -47,12 +48,17 @@ ON_REQUEST: tuple[Row, ...] = (
 
 ON_REFUSAL: tuple[Row, ...] = (
     (FORWARD,  Why.REFUSED_UNDER_WARN,  lambda c: c.mode is Mode.WARN),
+    (OVERFLOW, Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools and c.request.origin.habits),
+    (FORWARD,  Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools),
+    (FORWARD,  Why.RECOVERS,            lambda c: c.mends_it),
     (OVERFLOW, Why.NO_CUE,              lambda c: c.passes_first_refusal and c.takes_notice),
+    (FORWARD,  Why.RESCUE_WOULD_HELP,   lambda c: c.passes_first_refusal and c.can_shorten),
     (FORWARD,  Why.FIRST_REFUSAL,       lambda c: c.passes_first_refusal),
+    (RETRY,    Why.NOT_ABOUT_TEXT,      lambda c: c.not_about_text and c.may_retry),
+    (FORWARD,  Why.CANNOT_SHORTEN,      lambda c: c.only_for_shortening),
     (RETRY,    Why.SMALLER_COMPACTION,  lambda c: c.is_compaction and c.may_retry),
     (REWORD,   Why.SMALLEST_COMPACTION, lambda c: c.is_compaction),
     (FORWARD,  Why.SMALLEST_COMPACTION, lambda c: c.is_compaction),
-    (RETRY,    Why.NOT_ABOUT_TEXT,      lambda c: c.not_about_text and c.may_retry),
     (REWORD,   Why.RECOVERS,            lambda c: c.asks_first and c.may_recover),
     (OVERFLOW, Why.ACTION_PAUSE,        lambda c: c.asks_first),
     (REWORD,   Why.UNSEEN_MESSAGE,      lambda c: c.cue_loses_message),
@@ -64,6 +70,7 @@ ON_REFUSAL: tuple[Row, ...] = (
     (REWORD,   Why.MAY_RECOVER,         lambda c: c.may_recover),
     (FORWARD,  Why.ASKS_AGAIN,          lambda c: c.may_recover),
     (FORWARD,  Why.SHORTEST_TURN,       lambda c: not c.takes_notice),
+    (OVERFLOW, Why.TOOLS_TOO_LARGE,     lambda c: c.verdict.tools_too_large),
     (OVERFLOW, Why.NO_ROOM,             lambda c: c.progress.turns == 0),
     (OVERFLOW, Why.MESSAGE_TOO_LARGE,   lambda c: c.message_too_large),
     (OVERFLOW, Why.NO_ROOM,             lambda c: not c.compaction_may_help),

@@ -4,11 +4,13 @@ The guard tells a thread what happened (a turn arrived, was accepted, was refuse
 shrank), and the thread updates its own meter, progress and lessons.
 """
 
+import math
 from dataclasses import dataclass, field
 
+from context_guard.core.changes import Changes
 from context_guard.core.items import Part, TokensByKind, count_replies
 from context_guard.core.lessons import Attempt, Lessons
-from context_guard.core.limits import Limit, size_of
+from context_guard.core.limits import Limit, Limits, size_of
 from context_guard.core.meter import Anchor, Meter
 from context_guard.core.model import Kind, Labels, Refusal, Reply, Request, Sender, Unit, Usage
 from context_guard.core.progress import Progress
@@ -36,6 +38,8 @@ class Thread:
     last_reply: str = ""
     awaiting: int = field(default=0, compare=False)
     """The key of the last turn's newest user message, until the model has answered that turn."""
+    owes_recall: bool = False
+    """The model's last reply asked for removed text."""
     labels: Labels = Labels()
     by_tool: TokensByTool = TokensByTool()
     meter: Meter = field(default_factory=Meter)
@@ -99,6 +103,11 @@ class Thread:
         before, self.level, self.by_tool = self.level, verdict.level, verdict.by_tool
         return before is Level.OK and self.level is not Level.OK
 
+    def on_request_decided(self, verdict: Verdict) -> None:
+        action = verdict.decision.action
+        self.progress.on_request_decided(action, verdict.pressure)
+        self.owes_recall &= action is not Action.RETRY
+
     def on_accepted(
         self, verdict: Verdict, reply: Reply, history: TokensByKind, anchor: Anchor | None
     ) -> None:
@@ -107,10 +116,12 @@ class Thread:
         self.last_reply, self.awaiting = reply.id, 0
         lessons = self.lessons_of(verdict.request.account)
         lessons.close_attempt(verdict.request)
+        lessons.outgrew_window |= verdict.sent_tokens > (verdict.window_tokens or math.inf)
         if verdict.newly_shortened:
             lessons.needed_above = {**lessons.needed_above, **_sizes_at_limits(verdict)}
         if verdict.newly_shortened or (lessons.changes and not verdict.changes):
             lessons.keep_changes(verdict.request, verdict.changes)
+        self.owes_recall = reply.asks_recall and lessons.was_shortened
         # A limit that was only inferred may have been a fluke, so the thread may try it again.
         lessons.limits = {
             unit: Limit(limit.size, stated=True, pending=False)
@@ -124,9 +135,9 @@ class Thread:
         if window:
             self.lessons_of(account).learn(Unit.TOKENS, Limit(window, stated=True, pending=False))
 
-    def on_refused(self, verdict: Verdict, refusal: Refusal, limit: Limit) -> None:
+    def on_refused(self, verdict: Verdict, refusal: Refusal, limits: Limits) -> None:
         lessons = self.lessons_of(verdict.request.account)
-        lessons.learn(refusal.unit, limit)
+        lessons.limits = {**lessons.limits, **limits}
         # The refusal worth keeping is the one that the client would have had without the guard.
         if refusal.unit is not Unit.STALE_REASONING and not verdict.attempt.tries:
             lessons.last_refusal = refusal
@@ -149,7 +160,8 @@ class Thread:
     def on_edit_rejected(self, request: Request) -> Refusal | None:
         """Takes the changes back, and returns the refusal that led to them if that is at hand."""
         lessons = self.lessons_of(request.account)
-        lessons.keep_changes(request, {})
+        lessons.keep_changes(request, Changes())
+        lessons.text_only_recall = True
         if lessons.last_refusal is None:
             lessons.expect_again(request, Attempt(unedited=True))
         return lessons.last_refusal
@@ -177,7 +189,7 @@ class Thread:
 def _sizes_at_limits(verdict: Verdict) -> dict[Unit, int]:
     """What a request's items may add up to under each limit, given what else the request holds."""
     return {
-        unit: limit.size - verdict.size_in(unit) + sum(size_of(item, unit) for item in verdict.sent)
+        unit: limit.size - verdict.size_in(unit) + size_of(verdict.sent, unit)
         for unit, limit in verdict.limits.items()
-        if unit is not Unit.STALE_REASONING
+        if unit not in (Unit.STALE_REASONING, Unit.OUTPUT, Unit.TOOLS)
     }

@@ -6,6 +6,7 @@ request belongs to the thread whose last request it begins with, or whose summar
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate
 
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
@@ -44,7 +45,7 @@ class Threads:
             return self.named(request.host, id) if id else self._traced(request, now)
         real = self._threads.get((request.host, id))
         known = real.lessons.get(request.account) if real else None
-        lessons = Lessons(changes=known.changes if known else {})
+        lessons = replace(known, limits={}, attempts={}, by_content={}) if known else Lessons()
         return Thread(request.host, id, lessons={request.account: lessons})
 
     def named(self, host: str, id: str) -> Thread:

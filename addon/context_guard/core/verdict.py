@@ -4,14 +4,15 @@ A verdict is a value, and refers to its thread only by id. Shortening the reques
 its refusal, gives a new verdict.
 """
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from context_guard.core.changes import Changes
-from context_guard.core.items import Item, Part, TokensByKind
+from context_guard.core.items import ATTACHMENTS, Item, Part, TokensByKind
 from context_guard.core.lessons import Attempt
-from context_guard.core.limits import Limits, size_of
+from context_guard.core.limits import IN_TOKENS, Limits, size_of
 from context_guard.core.model import Refusal, Request, Sender, Unit
 from context_guard.core.reasons import Decision, Reason
 from context_guard.core.thresholds import Action, Level, Thresholds
@@ -60,6 +61,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The size before any new change. After a refusal it is at least the window."""
     removed: int
     """The tokens that the changes take out."""
+    max_output: int = 0
+    """The limit on the reply, if the guard has lowered it."""
     decision: Decision = Decision(Action.FORWARD, Reason.SIDE_REQUEST)
     crossed_soft: bool = False
     asked_for: bool = False
@@ -101,20 +104,32 @@ class Verdict(Struct, frozen=True, kw_only=True):
     @property
     def comes_back_whole(self) -> bool:
         """The history is on the server, and the client sends all of it if this request fails."""
-        habits = self.request.origin.habits
-        resends = self.request.replayable or (habits is not None and habits.resends_chain)
-        return self.request.parent is not None and resends
+        return self.request.parent is not None and self.request.resent_on_failure
 
     @property
-    def mostly_images(self) -> bool:
-        in_images = sum(item.bytes for item in self.sent if item.part is Part.IMAGE)
-        return 2 * in_images > self.size_in(Unit.BYTES)
+    def mostly_attachments(self) -> bool:
+        attached = sum(item.bytes for item in self.sent if item.part in ATTACHMENTS)
+        return 2 * attached > self.size_in(Unit.BYTES)
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.changes or self.max_output)
+
+    @property
+    def tools_too_large(self) -> bool:
+        """The definitions of its tools leave no room for a conversation."""
+        definitions = sum(self.by_tool.definitions.values()) * self.sent_tokens
+        return definitions > (self.window_tokens or math.inf) * max(self.estimate, 1)
 
     def size_in(self, unit: Unit) -> int:
         """The size of what goes upstream."""
-        if unit is Unit.TOKENS:
+        if unit in IN_TOKENS:
             return self.sent_tokens
-        size = sum(size_of(item, unit) for item in self.sent)
+        if unit is Unit.OUTPUT:
+            return self.sent_tokens + (self.max_output or self.request.max_output)
+        if unit is Unit.TOOLS:
+            return len(self.by_tool.definitions)
+        size = size_of(self.sent, unit)
         if unit is Unit.BYTES:  # The body also has bytes that belong to no item.
-            size += self.request.bytes - sum(item.bytes for item in self.request.items)
+            size += self.request.bytes - size_of(self.request.items, unit)
         return size

@@ -1,10 +1,10 @@
 """One thread's story, as plain data and as text: what fills it, and what the guard did."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
+from context_guard.clients.mcp import server_of
 from context_guard.core.items import KIND_LABELS, TokensByKind
 from context_guard.core.model import Kind
 from context_guard.core.thresholds import SHORTENED, Action
@@ -13,8 +13,6 @@ from context_guard.display.words import DEEDS, bar
 from context_guard.store.ledger import Entry
 
 MOST_TOOLS_SHOWN = 12
-# As Claude Code, Codex and Qwen Code name them, and then as Gemini CLI does.
-_MCP_TOOL = re.compile(r"mcp__(.+?)(?:__|$)|mcp_([^_]+)_")
 
 
 class Share(TypedDict):
@@ -41,7 +39,7 @@ class Story(TypedDict):
 
 def story(contents: TokensByTool, events: Iterable[Event]) -> Story:
     names = contents.definitions.keys() | contents.outputs.keys()
-    served = ((match[1] or match[2], name) for name in names if (match := _MCP_TOOL.match(name)))
+    served = ((server, name) for name in names if (server := server_of(name)))
     return {
         "tools": _shares(contents, zip(names, names, strict=True)),
         "mcp_servers": _shares(contents, served),

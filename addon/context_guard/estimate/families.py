@@ -18,6 +18,8 @@ class Family(NamedTuple):
     """It refuses reasoning once anything before that has changed."""
     forgets_reasoning: bool = False
     """Unless asked to keep it, the server strips the reasoning of earlier turns."""
+    wants_reasoning: bool = False
+    """It refuses a call that comes back with no reasoning at all."""
     vision: Vision = Vision()
 
 
@@ -28,6 +30,7 @@ _FAMILIES = {
     r"claude-[a-z]+-(?:4[-.][7-9]|5)(?!\d)": _CLAUDE_FROM_4_7,
     r"claude-(?:opus-4[-.][56]|sonnet-4[-.]6)(?!\d)": _CLAUDE,
     r"claude": _CLAUDE._replace(forgets_reasoning=True),
+    r"deepseek|kimi": Family(wants_reasoning=True),
 }
 
 

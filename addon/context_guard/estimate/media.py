@@ -1,9 +1,10 @@
 """Estimates for content whose length says little about its tokens."""
 
 import base64
-import binascii
 import math
+import re
 import struct
+from contextlib import suppress
 from typing import NamedTuple
 
 ATTACHMENT_TOKENS = 500
@@ -12,6 +13,9 @@ ATTACHMENT_TOKENS = 500
 UNKNOWN_IMAGE_TOKENS = 1844
 
 _MOST_PATCHES_UNSCALED = 10_000
+_PDF_IN_BASE64 = "JVBERi"
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_BYTES_PER_PAGE = 50_000
 # Base64 characters to decode: the short length finds most headers, the long one gets past EXIF.
 _HEADER_LENGTHS = (2048, 200_000)
 
@@ -45,17 +49,38 @@ def signature_tokens(signature: str) -> int:
 
 def image_tokens(source: str, vision: Vision = _USUAL, *, unscaled: bool = False) -> int:
     """`source` is a URL, a data URL or bare base64."""
+    if (size := _size_of(source)) is None:
+        return UNKNOWN_IMAGE_TOKENS
+    patches = math.ceil(size[0] / vision.patch) * math.ceil(size[1] / vision.patch)
+    most = _MOST_PATCHES_UNSCALED if unscaled else vision.most_patches
+    return math.ceil(vision.tokens_per_patch * min(patches, most))
+
+
+def longest_side(source: str) -> int:
+    return max(_size_of(source) or [0])
+
+
+def pdf_pages(source: str) -> int:
+    """0 unless `source` is a PDF, as a data URL or bare base64."""
+    start = source.find(",", 0, 100) + 1
+    if not source.startswith(_PDF_IN_BASE64, start):
+        return 0
+    try:
+        pdf = base64.b64decode(source[start:])
+    except ValueError:
+        return 0
+    # Where the page objects are compressed, only the file's size gives a hint.
+    return len(_PDF_PAGE.findall(pdf)) or 1 + len(pdf) // _BYTES_PER_PAGE
+
+
+def _size_of(source: str) -> tuple[int, ...] | None:
     start = source.find(",", 0, 100) + 1
     for length in _HEADER_LENGTHS:
-        try:
+        with suppress(struct.error, ValueError):
             size = _dimensions(base64.b64decode(source[start : start + length]))
-        except (binascii.Error, struct.error, ValueError):
-            size = None
-        if size and all(size):
-            patches = math.ceil(size[0] / vision.patch) * math.ceil(size[1] / vision.patch)
-            most = _MOST_PATCHES_UNSCALED if unscaled else vision.most_patches
-            return math.ceil(vision.tokens_per_patch * min(patches, most))
-    return UNKNOWN_IMAGE_TOKENS
+            if size and all(size):
+                return size
+    return None
 
 
 def _dimensions(head: bytes) -> tuple[int, ...] | None:

@@ -13,11 +13,8 @@ from collections.abc import Sequence, Set
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from msgspec.structs import replace
-
-from context_guard import clients
-from context_guard.apis import wire
-from context_guard.apis.base import Appender, Head, Rendered
+from context_guard.apis import sse, wire
+from context_guard.apis.base import Appender, Head, Rendered, Streaming
 from context_guard.apis.body import Body
 from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
@@ -25,14 +22,16 @@ from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core import shortening
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
-from context_guard.core.thresholds import CUES, Action
+from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
 from context_guard.display.story import Event
 from context_guard.exchange import keeper, log
+from context_guard.exchange.intake import Intake, take_in
 from context_guard.exchange.runtime import Runtime, in_worker_if_large
 from context_guard.store.ledger import entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
+_SURELY_FITS = 0.99
 
 
 class Replaceable(Enum):
@@ -66,10 +65,10 @@ Replacement = Rendered | Redirect | Original
 
 
 class Exchange:
-    def __init__(
-        self, runtime: Runtime, client: Client, head: Head, body: Body, verdict: Verdict
-    ) -> None:
+    def __init__(self, runtime: Runtime, head: Head, intake: Intake, verdict: Verdict) -> None:
+        client, body = intake.client, intake.body
         self._runtime, self._client, self._head, self._body = runtime, client, head, body
+        self._has_pages = intake.has_pages
         self._appender: Appender | None = None
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
@@ -86,26 +85,17 @@ class Exchange:
         cls, runtime: Runtime, head: Head, body: Body, replaceable: Replaceable
     ) -> Self:
         """Raises if the request cannot be read, and then no thread has been touched."""
-        client, request = await in_worker_if_large(
-            len(body.data), lambda: clients.identify(head, body)
-        )
-        runtime.catch_up()
-        listed = runtime.guard.windows.listed(request)
-        origin = replace(request.origin, compacts_at=client.own_threshold(request.model, listed))
-        if origin.habits and client.program in runtime.uncued:
-            origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
-        request = replace(request, origin=origin, account=runtime.account_of(head))
-        verdict = runtime.guard.assess(
-            request, runtime.clock(), _possible(runtime, client, replaceable)
-        )
-        exchange = cls(runtime, client, head, body, verdict)
+        intake = await take_in(runtime, head, body)
+        request, possible = intake.request, _possible(runtime, intake.client, replaceable)
+        verdict = runtime.guard.assess(request, intake.thread, runtime.clock(), possible)
+        exchange = cls(runtime, head, intake, verdict)
         if request.kind is Kind.TURN:
             exchange._label_thread()
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
             runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
         if not runtime.dry_run:
-            await exchange._carry_out()
+            await exchange._carry_out(replaceable)
         return exchange
 
     @property
@@ -120,6 +110,18 @@ class Exchange:
     @property
     def amends_reply(self) -> bool:
         return self._appender is not None
+
+    @property
+    def expects_refusal_in_stream(self) -> bool:
+        """This program retries no failure inside a stream, so a rescue needs the status line."""
+        verdict = self.verdict
+        window, lessons = verdict.window_tokens, self._thread.lessons_of(verdict.request.account)
+        over = window is not None and verdict.sent_tokens > _SURELY_FITS * window
+        helpless = (
+            verdict.thresholds.mode is Mode.RESCUE and Action.RETRY not in self._client.answers
+        )
+        wanted = self.streaming is Streaming.EVENTS and verdict.may_be_edited and not self._appender
+        return over and helpless and wanted and not lessons.outgrew_window
 
     def on_event(self, payload: bytes, replaceable: Replaceable) -> Edit | None:
         try:
@@ -145,6 +147,8 @@ class Exchange:
         try:
             if status != 200:
                 return self._settle(read_status(status, body), replaceable)
+            if not body.lstrip().startswith((b"{", b"[")):
+                return self._settle(self._outcome_of_stream(body), replaceable)
             reply = wire.parse(body)
             outcome = self.reader.whole(reply)
             answer = self._settle(outcome, replaceable)
@@ -181,6 +185,13 @@ class Exchange:
         wanted = self.verdict.crossed_soft and self._runtime.settings.notice
         return wanted and self._client.shows_passing_lines(self._head, self.verdict.request.origin)
 
+    def _outcome_of_stream(self, body: bytes) -> Outcome:
+        self.reader.transcript.add(body)
+        payloads = (sse.data(event) for event in sse.split(body) if self.notable.search(event))
+        outcomes = (self.reader.event(wire.parse_object(data)) for data in payloads if data)
+        ending = next((outcome for outcome in outcomes if outcome is not None), None)
+        return ending or self.reader.end() or Failure(dropped=True)
+
     def _label_thread(self) -> None:
         thread, origin, here = self._thread, self.verdict.request.origin, self._runtime.labels
         known = thread.labels
@@ -188,28 +199,28 @@ class Exchange:
         folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
         thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
 
-    async def _carry_out(self) -> None:
+    async def _carry_out(self, replaceable: Replaceable) -> None:
         self._keep_what_was_typed()
         if self.verdict.decision.action is not Action.FORWARD:
-            self.local_answer = self._render()
+            self.local_answer = self._lost_chain(replaceable) or self._render()
             self._close("held")
-        elif self.verdict.changes or shortening.is_needed(self.verdict) or self._cites_notice:
-            self.verdict, self.shortened_body = await in_worker_if_large(
-                len(self._body.data), self._shorten
-            )
+        elif self._needs_editing or shortening.is_needed(self.verdict):
+            size = len(self._body.data)
+            self.verdict, self.shortened_body = await in_worker_if_large(size, self._shorten)
             self.entry = entry_for(self.verdict, self._thread.meter, "pending")
             if self.verdict.newly_shortened:
                 log.shortened(self.verdict)
 
+    @property
+    def _needs_editing(self) -> bool:
+        cites_notice = self.verdict.request.cites_notice and self.verdict.may_be_edited
+        return self.verdict.is_edited or self._has_pages or cites_notice
+
     def _shorten(self) -> tuple[Verdict, bytes | None]:
         verdict = shortening.shortened(self.verdict)
-        if not (verdict.changes or self._cites_notice):
+        if not (verdict.is_edited or self._needs_editing):
             return verdict, None
-        return verdict, self._runtime.rewriter.rewrite(self._body, verdict.request, verdict.changes)
-
-    @property
-    def _cites_notice(self) -> bool:
-        return self.verdict.request.cites_notice and self.verdict.may_be_edited
+        return verdict, self._runtime.rewriter.rewrite(self._client, self._body, verdict)
 
     def _keep_what_was_typed(self) -> None:
         client, body, verdict = self._client, self._body, self.verdict
@@ -232,31 +243,40 @@ class Exchange:
             replaceable = Replaceable.NOTHING if outcome.after_output else replaceable
             possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
-            return self._answer_refusal(replaceable)
-        if outcome.invalid and verdict.removed and verdict.request.kind is not Kind.SIDE:
+            return self._answer_refusal(replaceable, outcome)
+        if outcome.invalid and verdict.is_edited and verdict.request.kind is not Kind.SIDE:
             possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_rejected_edit(verdict, possible)
-            original = self.verdict.refusal and self.verdict.refusal.original
-            replayed = (
-                Original(*original) if original and replaceable is Replaceable.STATUS else None
-            )
-            return self._answer_refusal(replaceable) or replayed
+            return self._answer_refusal(replaceable, None)
         if outcome.dropped:
             self._thread.on_dropped(verdict)
         self._close("failed")
         return None
 
-    def _answer_refusal(self, replaceable: Replaceable) -> Rendered | Redirect | None:
+    def _answer_refusal(
+        self, replaceable: Replaceable, heard: Refusal | None
+    ) -> Replacement | None:
         log.decision(self.verdict)
         action = Action.FORWARD if self._runtime.dry_run else self.verdict.decision.action
-        answer: Rendered | Redirect | None = None
+        original = self.verdict.refusal and self.verdict.refusal.original
+        answer: Replacement | None = None
         if action is Action.RETRY and replaceable is Replaceable.STATUS:
-            lost_chain = self.api.writer.lost_chain if self.verdict.comes_back_whole else None
-            answer = lost_chain or Redirect()
+            answer = self._lost_chain(replaceable) or Redirect()
         elif action is not Action.FORWARD:
             answer = self._render()
+        elif (
+            original
+            and original != (heard and heard.original)
+            and replaceable is Replaceable.STATUS
+        ):
+            answer = Original(*original)
         self._close("overflow")
         return answer
+
+    def _lost_chain(self, replaceable: Replaceable) -> Rendered | None:
+        """The API's own way to have a chain sent again in full, if that is what is wanted."""
+        wanted = self.verdict.decision.action is Action.RETRY and self.verdict.comes_back_whole
+        return self.api.writer.lost_chain if wanted and replaceable is Replaceable.STATUS else None
 
     def _render(self) -> Rendered:
         verdict, client = self.verdict, self._client

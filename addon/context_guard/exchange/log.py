@@ -2,11 +2,14 @@
 
 import logging
 import traceback
+from collections import Counter
 from pathlib import Path
 
 from context_guard.apis.wire import Unreadable
 from context_guard.clients import notices
-from context_guard.core.changes import losses
+from context_guard.clients.mcp import largest_tools
+from context_guard.core.changes import Changes
+from context_guard.core.losses import losses
 from context_guard.core.model import Request
 from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
@@ -33,7 +36,7 @@ def fault(consequence: str, error: Exception) -> None:
 def describe(verdict: Verdict) -> str:
     action, reason = verdict.decision
     cut = f", {verdict.removed:,} tokens shorter" if verdict.removed > 0 else ""
-    return f"{notices.gauge(verdict)}; {DEEDS[action].long}{cut}: {reason}"
+    return f"{notices.gauge(verdict)}; {DEEDS[action].long}{cut}: {reason}{largest_tools(verdict)}"
 
 
 def announce(verdict: Verdict, routine_level: int | None) -> None:
@@ -44,7 +47,11 @@ def announce(verdict: Verdict, routine_level: int | None) -> None:
 
 
 def shortened(verdict: Verdict) -> None:
-    lost = losses(verdict.request.items, verdict.request.places, verdict.changes)
+    counts = Counter(
+        f"{loss.kind} {loss.what}".strip()
+        for loss in losses(verdict.request, verdict.changes, Changes())
+    )
+    lost = ", ".join(f"{loss}: {count}" for loss, count in counts.items()) or "a shorter reply"
     _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({lost})")
 
 

@@ -13,7 +13,6 @@ from context_guard.apis.base import Api, Head
 from context_guard.apis.bodies import Bodies
 from context_guard.apis.body import Body
 from context_guard.apis.catalog import read_catalog
-from context_guard.apis.rewriting import Rewriter
 from context_guard.clients.program import Program
 from context_guard.core.guard import Guard
 from context_guard.core.model import Kind, Labels, Reply
@@ -24,6 +23,8 @@ from context_guard.core.windows import EVERYONE, Scope
 from context_guard.display import story
 from context_guard.exchange import accounts, log
 from context_guard.exchange.keeper import Keeper
+from context_guard.exchange.recall import Recaller
+from context_guard.exchange.rewriting import Rewriter
 from context_guard.settings.model import Settings
 from context_guard.settings.table import bundled_table
 from context_guard.store.background import Store
@@ -55,6 +56,8 @@ class Runtime:
         """Told of each compaction that the guard asked for."""
         self.uncued: set[Program] = set()
         """Agents whose own settings forbid them to compact by themselves."""
+        self.program: Program | None = None
+        """The agent that `ctxguard run` started, if it knows that one."""
         self.labels = Labels()
         """Where `ctxguard run` was started, if it was."""
         self.dry_run = False
@@ -63,8 +66,8 @@ class Runtime:
         self.keeper = Keeper()
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
-        self.rewriter = Rewriter()
-        self._bodies = Bodies()
+        self.rewriter, self.recaller = Rewriter(), Recaller()
+        self.bodies = Bodies()
         self._events: dict[tuple[str, str], tuple[story.Event, ...]] = {}
         self._warned: set[Hashable] = set()
         self.apply(settings)
@@ -75,7 +78,7 @@ class Runtime:
         self.guard.windows.overrides = settings.windows
 
     async def read(self, api: Api, head: Head, data: bytes) -> Body:
-        return await in_worker_if_large(len(data), lambda: self._bodies.read(api, head, data))
+        return await in_worker_if_large(len(data), lambda: self.bodies.read(api, head, data))
 
     def catch_up(self) -> None:
         if self.store and (news := self.store.news()):

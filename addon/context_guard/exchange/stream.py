@@ -52,9 +52,4 @@ class EventRelay:
 
 def read_reply(exchange: Exchange, status: int, body: bytes) -> None:
     """Meter a whole reply that has already reached the client."""
-    if status == 200 and not body.lstrip().startswith((b"{", b"[")):
-        relay = EventRelay(exchange, Replaceable.NOTHING)
-        relay.feed(body)
-        relay.feed(b"")
-    else:
-        exchange.on_body(status, body, Replaceable.NOTHING)
+    exchange.on_body(status, body, Replaceable.NOTHING)

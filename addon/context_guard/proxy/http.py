@@ -54,15 +54,16 @@ class Call:
             return
         headers.update(advisory(exchange.verdict))
         streaming = exchange.streaming
-        if streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
+        amended = exchange.amends_reply and streaming is Streaming.NONE
+        if status in REFUSAL_STATUSES or amended or exchange.expects_refusal_in_stream:
+            response.stream = False  # Only a reply that has not begun to leave can be replaced.
+        elif streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
             if "content-length" in headers:  # The relay may change the length.
                 del response.headers["content-length"]
                 if response.is_http11:
                     response.headers["transfer-encoding"] = "chunked"
             self._relay = EventRelay(exchange)
             response.stream = self._relay.feed
-        elif status in REFUSAL_STATUSES or (exchange.amends_reply and streaming is Streaming.NONE):
-            response.stream = False  # Only a reply that has not begun to leave can be replaced.
         else:
             self._copy = Transcript()
             response.stream = self._copy.add
@@ -100,7 +101,8 @@ class Call:
     def _redirect(self, request: http.Request, refusal: http.Response) -> None:
         """The body stays, so that a client that does not follow sees the real error."""
         refusal.status_code, refusal.reason = 307, "Temporary Redirect"
-        refusal.headers.pop("retry-after", None)
+        for wait in ("retry-after", "retry-after-ms"):
+            refusal.headers.pop(wait, None)
         refusal.headers.update(advisory(self._exchange.verdict))
         # Relative, since a proxy in front of the guard may have taken a prefix off the path.
         path, mark, query = request.path.partition("?")

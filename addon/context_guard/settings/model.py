@@ -76,6 +76,10 @@ class Settings(BaseModel):
     keep_messages: Switch = Field(
         default=True, description="Add what the user typed to a summary that the guard asked for."
     )
+    recall: Switch = Field(
+        default=True,
+        description="Let the model get back what was removed, by a handle in each marker.",
+    )
     state: str = Field(
         default="",
         description="The SQLite file, or :memory: for none. Default: ctxguard.db in confdir.",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.json import decode, encode
 
+from context_guard.core.changes import Change, Changes, Fold
 from context_guard.core.items import TokensByKind
 from context_guard.core.lessons import Lessons
 from context_guard.core.limits import Limit
@@ -19,7 +20,11 @@ from context_guard.core.windows import EVERYONE
 
 class _Lessons(Struct, kw_only=True):
     limits: dict[str, tuple[int, bool, bool, bool, bool]]
-    changes: list[tuple[int, int]] = []
+    edits: list[tuple[int, int, int]] = []
+    """A place, the characters kept, and the size of a page."""
+    folds: list[tuple[int, tuple[int, tuple[int, ...], int, int, int]]] = []
+    was_shortened: bool = False
+    text_only_recall: bool = False
     needed_above: dict[str, int] = {}
     by_content: list[tuple[int, int]] = []
     refused_at_reply: int | None = None
@@ -32,6 +37,7 @@ class _State(Struct, kw_only=True):
     level: str
     last_reply: str
     had_tools: bool = False
+    owes_recall: bool = False
     trace: str = "0"
     quote: str = "0"
     owner: str = EVERYONE
@@ -67,6 +73,7 @@ def dump_thread(thread: Thread) -> str:
         level=thread.level,
         last_reply=thread.last_reply,
         had_tools=thread.had_tools,
+        owes_recall=thread.owes_recall,
         trace=f"{thread.history_hash:x}",
         quote=f"{thread.summary_line_hash:x}",
         owner=thread.owner,
@@ -105,6 +112,7 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
         level=Level(state.level),
         had_tools=state.had_tools,
         last_reply=state.last_reply,
+        owes_recall=state.owes_recall,
         history_hash=int(state.trace, 16),
         summary_line_hash=int(state.quote, 16),
         owner=state.owner,
@@ -131,7 +139,10 @@ def load_thread(host: str, id: str, at: float, text: str) -> Thread:
 def _dump_lessons(lessons: Lessons) -> _Lessons:
     return _Lessons(
         limits={unit.value: limit for unit, limit in lessons.limits.items()},
-        changes=list(lessons.changes.items()),
+        edits=[(place, *change) for place, change in lessons.changes.edits.items()],
+        folds=list(lessons.changes.folds.items()),
+        was_shortened=lessons.was_shortened,
+        text_only_recall=lessons.text_only_recall,
         needed_above={unit.value: size for unit, size in lessons.needed_above.items()},
         by_content=list(lessons.by_content.items()),
         refused_at_reply=lessons.refused_at_reply,
@@ -142,7 +153,12 @@ def _dump_lessons(lessons: Lessons) -> _Lessons:
 def _load_lessons(stored: _Lessons) -> Lessons:
     return Lessons(
         limits={Unit(unit): Limit(*limit) for unit, limit in stored.limits.items()},
-        changes=dict(stored.changes),
+        changes=Changes(
+            {place: Change(*change) for place, *change in stored.edits},
+            {place: Fold(*fold) for place, fold in stored.folds},
+        ),
+        was_shortened=stored.was_shortened,
+        text_only_recall=stored.text_only_recall,
         needed_above={Unit(unit): size for unit, size in stored.needed_above.items()},
         by_content=dict(stored.by_content),
         refused_at_reply=stored.refused_at_reply,

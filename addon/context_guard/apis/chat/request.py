@@ -12,6 +12,7 @@ from context_guard.apis.edits import (
     Edits,
     contents_of,
     edited_content,
+    with_neighbours_joined,
 )
 from context_guard.apis.sizer import FRAMING, PLACEHOLDER_TOKENS, Sizer, opaque_tokens
 from context_guard.apis.wire import Json, Unreadable
@@ -21,6 +22,7 @@ from context_guard.estimate.families import Family
 
 REASONING_FIELDS = "reasoning_content", "reasoning"
 
+_SIGNED_FIELDS = "reasoning_details", "thinking_blocks", "reasoning_opaque", "reasoning_text"
 _ROLES = {
     "user": Part.USER,
     "tool": Part.OUTPUT,
@@ -33,6 +35,8 @@ _SILENT = [Item(0, Part.ASSISTANT, 0, 0)]
 
 class ChatRequests(base.Requests):
     history = ("messages",)
+    output_keys = "max_completion_tokens", "max_tokens"
+    attachments_in_outputs = False
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -43,7 +47,7 @@ class ChatRequests(base.Requests):
         return replace(
             request,
             preamble=sizer.preamble(None, wire.array(fields, "tools")),
-            max_output=wire.output_limit(fields, "max_completion_tokens", "max_tokens"),
+            max_output=wire.output_limit(fields, *self.output_keys),
         )
 
     def contents(self, element: Json) -> Sequence[Content]:
@@ -58,22 +62,22 @@ class ChatRequests(base.Requests):
             edits[thinks : len(edits) - len(calls)],
             edits[len(edits) - len(calls) :],
         )
-        if on_content[0] and on_content[0].omit:
-            return None
         if thinks and edits[0]:
             # DeepSeek and Kimi refuse a call that comes back with no reasoning at all.
             element |= {field: REMOVED for field in REASONING_FIELDS if element.get(field)}
-            element.pop("reasoning_details", None)
-        if any(on_content) and "content" in element:
-            element["content"] = edited_content(element["content"], on_content, "text")
-        for call, edit in zip([*calls], on_calls, strict=True):
-            if edit and edit.omit:
-                calls.remove(call)
-            elif edit and edit.text:  # Some servers parse the arguments, so they stay JSON.
+            element = {key: value for key, value in element.items() if key not in _SIGNED_FIELDS}
+        if any(on_content):
+            element["content"] = edited_content(element.get("content"), on_content, "text")
+        for call, edit in zip(calls, on_calls, strict=True):
+            if edit and edit.text:  # Some servers parse the arguments, so they stay JSON.
                 call["function"]["arguments"] = wire.dump({"shortened": edit.text}).decode()
-        if not calls:
-            element.pop("tool_calls", None)
-        return element if calls or element.get("content") is not None else None
+        return element
+
+    def joined(self, elements: list[Json]) -> list[Json]:
+        """Strict chat templates refuse two neighbours of one role."""
+        return with_neighbours_joined(
+            elements, lambda one, other: one["role"] == other["role"] != "tool", "content"
+        )
 
 
 def items_of(message: Json, sizer: Sizer) -> list[Item]:
@@ -94,7 +98,7 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
         function = call.get("function") or {}
         names = {"call": call.get("id") or "", "tool": wire.label(function.get("name") or "")}
         if isinstance(arguments := function.get("arguments"), str):
-            items.append(sizer.text(Part.CALL, call, arguments, 3 * FRAMING, **names))
+            items.append(sizer.call(call, arguments, 3 * FRAMING, **names))
         else:
             tokens = 3 * FRAMING + opaque_tokens(call)
             items.append(sizer.item(Part.CALL, call, tokens, uncuttable=True, **names))
@@ -102,5 +106,9 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
 
 
 def _thought(message: Json) -> str:
+    """Its reasoning as text. Gateways add Claude's or Gemini's in fields of their own."""
+    if message.get("role") in _ROLES:
+        return ""
     thought = message.get("reasoning_content") or message.get("reasoning")
-    return thought if isinstance(thought, str) and message.get("role") not in _ROLES else ""
+    signed = [message[field] for field in _SIGNED_FIELDS if message.get(field)]
+    return thought if isinstance(thought, str) and thought else "signed" * bool(signed)

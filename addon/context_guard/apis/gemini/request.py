@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from context_guard.apis import base, wire
 from context_guard.apis.base import Head, Streaming
 from context_guard.apis.edits import (
-    NO_IMAGE,
     REMOVED,
     Content,
     Edits,
+    with_neighbours_joined,
 )
 from context_guard.apis.sizer import (
     FRAMING,
@@ -22,6 +22,7 @@ from context_guard.apis.sizer import (
     json_text,
     opaque_tokens,
     texts,
+    visible_texts,
 )
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import Item, Part
@@ -32,6 +33,7 @@ from context_guard.estimate.media import ATTACHMENT_TOKENS
 
 class GeminiRequests(base.Requests):
     history: tuple[str, ...] = ("contents",)
+    output_keys = "maxOutputTokens", "max_output_tokens"
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -46,7 +48,7 @@ class GeminiRequests(base.Requests):
         if cached := get(inner, "cachedContent"):
             preamble = [*preamble, sizer.item(Part.FILE, cached, ATTACHMENT_TOKENS)]
         config = get(inner, "generationConfig") or {}
-        max_output = wire.output_limit(config, "maxOutputTokens", "max_output_tokens")
+        max_output = wire.output_limit(config, *self.output_keys)
         return replace(request, preamble=preamble, max_output=max_output)
 
     def contents(self, element: Json) -> Sequence[Content]:
@@ -54,20 +56,40 @@ class GeminiRequests(base.Requests):
 
     def rewrite(self, element: Json, edits: Edits, family: Family) -> Json:
         """A part keeps its other fields, and so a call keeps its `thoughtSignature`."""
-        rest, parts = iter(edits), []
+        rest, parts, added = iter(edits), [], []
+        answer = next(filter(None, (get(p, "functionResponse") for p in _parts(element))), None)
+        markers = []
         for part in _parts(element):
             first, *inside = islice(rest, len(_contents(part)))
-            text = first and first.text
+            text, response = first and first.text, get(part, "functionResponse")
             if first and first.omit:
                 continue
-            if response := get(part, "functionResponse"):
+            added += [first.attachment] if first and first.attachment else []
+            if response:
                 _edit_response(response, text, inside)
             elif text and (call := get(part, "functionCall")):
                 call["args"] = {"shortened": text}
+            elif (
+                text and answer and _blob(part)
+            ):  # Vertex refuses text after a function's response.
+                markers.append(text)
+                continue
             elif text:
                 part = part | {"text": text} if "text" in part else {"text": text}
             parts.append(part)
-        return element | {"parts": parts or [{"text": REMOVED}]}
+        if answer and markers:
+            _add_notes(answer, markers)
+        return element | {"parts": [*parts, *added] or [{"text": REMOVED}]}
+
+    def joined(self, elements: list[Json]) -> list[Json]:
+        return with_neighbours_joined(
+            elements, lambda a, b: a.get("role") == b.get("role"), "parts"
+        )
+
+    def with_max_output(self, fields: Json, tokens: int) -> Json:
+        config = get(self.holder(fields), "generationConfig")
+        config |= super().with_max_output(config, tokens)
+        return fields
 
     def streaming(self, head: Head, fields: Json) -> Streaming:
         if head.path.endswith(":generateContent"):
@@ -105,7 +127,7 @@ def items_of(content: Json, sizer: Sizer) -> list[Item]:
         elif call := get(part, "functionCall"):
             names = {"call": _id(call), "tool": wire.label(call["name"])}
             arguments = json_text(call.get("args"))
-            items.append(sizer.text(Part.CALL, call, arguments, 2 * FRAMING, **names))
+            items.append(sizer.call(call, arguments, 2 * FRAMING, **names))
         elif response := get(part, "functionResponse"):
             tokens, id = 2 * FRAMING + opaque_tokens(response.get("response")), _id(response)
             source, length = response | {"parts": 0}, len(_result(response)[1])
@@ -120,7 +142,9 @@ def items_of(content: Json, sizer: Sizer) -> list[Item]:
 def _other(part: Json, sizer: Sizer, seed: int, call: str = "") -> Item:
     if blob := _blob(part):
         kind = "image" if str(get(blob, "mimeType")).startswith("image/") else "file"
-        return sizer.attachment({"type": kind, "source": blob}, seed, call)
+        item = sizer.attachment({"type": kind, "source": blob}, seed, call)
+        # An image that the model drew carries a signature, which no marker could take over.
+        return replace(item, uncuttable=bool(get(part, "thoughtSignature")))
     return sizer.item(Part.HOSTED, part, opaque_tokens(part), uncuttable=True)
 
 
@@ -129,7 +153,7 @@ def _contents(part: Json) -> list[Content]:
         return [_result(response)[1], *_parts(response)]
     if call := get(part, "functionCall"):
         return [wire.dump(call.get("args")).decode()]
-    return [part if _blob(part) else part.get("text") or ""]
+    return [part if _blob(part) else part.get("text") or "\n".join(visible_texts(part))]
 
 
 def _result(response: Json) -> tuple[str, str]:
@@ -144,9 +168,27 @@ def _edit_response(response: Json, text: str | None, inside: Edits) -> None:
     if text:
         response["response"] = {_result(response)[0]: text}
     if any(inside):
-        pairs = zip(_parts(response), inside, strict=True)
+        pairs = [*zip(_parts(response), inside, strict=True)]
         response["parts"] = [piece for piece, edit in pairs if not edit]
-        response["response"] = (response.get("response") or {}) | {"note": NO_IMAGE}
+        gone = {get(_blob(piece) or {}, "displayName") for piece, edit in pairs if edit}
+        response["response"] = _without_references(response.get("response") or {}, gone)
+        _add_notes(response, [edit.text for edit in inside if edit and edit.text])
+
+
+def _add_notes(response: Json, markers: list[str]) -> None:
+    result = response.get("response") or {}
+    response["response"] = result | {
+        "ctxguard": "\n".join([result.get("ctxguard", ""), *markers]).strip()
+    }
+
+
+def _without_references(value: Any, names: set[str]) -> Any:
+    """A `$ref` has to name a part that is still there."""
+    if isinstance(value, dict) and isinstance(value.get("$ref"), str) and value["$ref"] in names:
+        return REMOVED
+    if isinstance(value, dict):
+        return {key: _without_references(field, names) for key, field in value.items()}
+    return [_without_references(one, names) for one in value] if isinstance(value, list) else value
 
 
 def _blob(part: Json) -> Any:

@@ -4,6 +4,7 @@ import re
 
 from context_guard.apis import base, wire
 from context_guard.apis.errors import plausible_limit, read_error
+from context_guard.apis.handles import PREFIX
 from context_guard.apis.messages.request import items_of
 from context_guard.apis.replies import (
     WINDOW_EXCEEDED,
@@ -71,6 +72,7 @@ class MessagesReader(base.Reader):
             usage,
             TokensByKind.of(items),
             wire.identifier(body["id"]) if body.get("id") else "",
+            asks_recall=PREFIX in arguments or any(item.asks_recall for item in items),
             tools={item.call: item.tool for item in items if item.part is Part.CALL},
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted=any(item.part is Part.SUMMARY for item in items),

@@ -1,7 +1,8 @@
 """The requests of the Messages API. Each block of a message is an item."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from context_guard.apis.edits import (
     contents_of,
     edited_content,
     text_part,
+    with_neighbours_joined,
 )
 from context_guard.apis.sizer import (
     FRAMING,
@@ -22,6 +24,7 @@ from context_guard.apis.sizer import (
     json_text,
     opaque_tokens,
     texts,
+    visible_texts,
 )
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.core.items import Item, Part, start_of_turn, totals
@@ -35,6 +38,7 @@ _ROLES = {"user": Part.USER, "assistant": Part.ASSISTANT, "system": Part.INSTRUC
 
 class MessagesRequests(base.Requests):
     history = ("messages",)
+    output_keys = ("max_tokens",)
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -61,7 +65,8 @@ class MessagesRequests(base.Requests):
             pruned=bool(clears),
             preamble=sizer.preamble(fields.get("system"), wire.array(fields, "tools")),
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,
-            max_output=wire.output_limit(fields, "max_tokens"),
+            max_output=wire.output_limit(fields, *self.output_keys),
+            opens_turn_with_reasoning=(fields.get("thinking") or {}).get("type") == "enabled",
             long_context="context-1m" in head.headers.get("anthropic-beta", ""),
             self_managed=any(str(edit.get("type")).startswith("compact") for edit in managing),
         )
@@ -74,16 +79,25 @@ class MessagesRequests(base.Requests):
         for block in _blocks(element):
             first, *_ = on_block = [*islice(rest, len(_contents(block)))]
             if first and first.omit:
+                # DeepSeek refuses a call that comes back with no thinking at all.
+                needed = family.wants_reasoning and block["type"] == "thinking"
+                blocks += [block | {"thinking": ""}] * needed
                 continue
             if block["type"] == "tool_result" and any(on_block):
                 block["content"] = edited_content(block.get("content"), on_block, "text")
             elif first and first.text and block["type"] == "tool_use":
                 block["input"] = {"shortened": first.text}
-            elif first and first.text:
-                block = text_part(first.text, "text", block)
+            elif first:  # The new block has no citations, whose sources may be gone.
+                block = text_part(first.text or block["text"], "text", block)
             blocks.append(block)
         # Leaving the message out could put its neighbours in an order that the API refuses.
         return element | {"content": blocks or [{"type": "text", "text": REMOVED}]}
+
+    def joined(self, elements: list[Json]) -> list[Json]:
+        """A system message has to follow the user's turn, and to precede the model's."""
+        runs = groupby(elements, lambda message: message["role"] == "assistant")
+        ordered = (m for _, run in runs for m in sorted(run, key=lambda m: m["role"] == "system"))
+        return with_neighbours_joined(ordered, lambda a, b: a["role"] == b["role"], "content")
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("system"))
@@ -97,14 +111,18 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
         opening = 0 if items else FRAMING
         if kind == "text":
             source = block | {"role": message["role"]}
-            items.append(sizer.text(part, source, block["text"], opening))
+            items.append(
+                sizer.text(part, source, block["text"], opening, cites=bool(block.get("citations")))
+            )
         elif kind == "tool_result":
             call = block.get("tool_use_id") or ""
-            items += sizer.content(Part.OUTPUT, block, "content", opening + framing, call=call)
+            loads = any(part.get("type") == "tool_reference" for part in _blocks(block))
+            own: dict[str, Any] = {"call": call, "loads_tools": loads}
+            items += sizer.content(Part.OUTPUT, block, "content", opening + framing, **own)
         elif kind == "tool_use":
             names = {"call": block.get("id") or "", "tool": wire.label(block.get("name") or "")}
             arguments = json_text(block.get("input"))
-            items.append(sizer.text(Part.CALL, block, arguments, opening + framing, **names))
+            items.append(sizer.call(block, arguments, opening + framing, **names))
         elif kind.endswith("thinking"):
             sealed = signature_tokens(block.get("signature") or block.get("data") or "")
             tokens = max(sealed, text_tokens(block.get("thinking") or ""))
@@ -121,7 +139,7 @@ def _contents(block: Json) -> list[Content]:
         return contents_of(block.get("content"))
     if block["type"] == "tool_use":
         return [wire.dump(block.get("input")).decode()]
-    return [block if is_attachment(block) else block.get("text") or ""]
+    return [block if is_attachment(block) else block.get("text") or "\n".join(visible_texts(block))]
 
 
 def _ignored(items: Sequence[Item], *, forgets_reasoning: bool) -> Iterator[Item]:
@@ -140,7 +158,15 @@ def _rare_item(kind: str, block: Json, part: Part, sizer: Sizer) -> Item:
         part = Part.HOSTED
     elif kind == "compaction" and block.get("content"):  # Without content it failed.
         part = Part.SUMMARY
-    return sizer.item(part, block, opaque_tokens(block), uncuttable=True)
+    return sizer.item(
+        part,
+        block,
+        opaque_tokens(block),
+        uncuttable=True,
+        call=str(block.get("tool_use_id") or block.get("id") or "") * (part is Part.HOSTED),
+        tool=wire.label(block.get("name") or "") * kind.endswith("tool_use"),
+        loads_tools=kind.startswith("tool_search"),
+    )
 
 
 def _blocks(message: Json) -> list[Json]:

@@ -70,6 +70,7 @@ class ResponsesReader(base.Reader):
             ran_out=body.get("status") == "incomplete" or _at_llamas_wall(usage),
             compacted=bool(summary),
             calls=hash_of_calls("".join(arguments)),
+            asks_recall=any(item.asks_recall for item in items),
             tools={item.call: item.tool for item in items if item.part is Part.CALL},
             summary_line_hash=summary or longest_line_hash(message_text(output)),
         )

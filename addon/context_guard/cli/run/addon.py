@@ -24,7 +24,7 @@ class RunGuard(ContextGuard):
         self._port, self._agent, self._launch, self._warn = port, agent, launch, warn
         self._from_a_tool: dict[str, bool] = {}
         self._left_alone: set[connection.Address | None] = set()
-        self.lifecycle.runtime.on_warning = warn
+        self.lifecycle.runtime.on_warning, self.lifecycle.runtime.program = warn, agent
 
     async def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         server, client = data.context.server, data.context.client

@@ -47,7 +47,8 @@ _URL_VARIABLES = (
 )
 # TOML, JSON with or without comments, .env files and command lines all say it much alike.
 _BASE_URL = re.compile(
-    r"""(?:base[_-]?url|"api")["']?\s*[:= ]\s*["']?(https?://[^\s"',]+)""", re.IGNORECASE
+    r"""(?:base[_-]?url|api[_-]?base|"api")["']?\s*[:= ]\s*["']?(https?://[^\s"',]+)""",
+    re.IGNORECASE,
 )
 _REFERENCE = re.compile(r"(?:\{env:|\$\{?)(\w+)\}?")
 

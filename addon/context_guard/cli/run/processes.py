@@ -11,7 +11,7 @@ from context_guard.apis import wire
 from context_guard.cli.run.plan import SERVER_MODULE, address
 from context_guard.clients.program import Program
 
-_INTERPRETERS = "node", "nodejs", "bun"
+_INTERPRETER = re.compile(r"node|nodejs|bun|python[\d.]*", re.IGNORECASE)
 
 
 def dependants(port: int) -> Iterator[psutil.Process]:
@@ -57,4 +57,4 @@ def servers(confdir: Path) -> Iterator[tuple[int, int]]:
 def _paths(process: psutil.Process) -> list[str]:
     program, *arguments = process.cmdline() or [""]
     scripts = [word for word in arguments if not word.startswith("-")]
-    return [program, process.exe(), *scripts[: Path(program).name in _INTERPRETERS]]
+    return [program, process.exe(), *scripts[: bool(_INTERPRETER.fullmatch(Path(program).name))]]

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
+from context_guard.core.reasons import Reason
 from context_guard.core.thresholds import CUES, Action
 from context_guard.display.words import counted
 from context_guard.store.ledger import Entry
@@ -14,6 +15,10 @@ _DEEDS = {
     "rescued": "rescued a request by shortening it",
     Action.OVERFLOW: "stopped a request that could not fit",
 }
+_RESCUE_WOULD_HELP = (
+    ". It ended on a request that was refused as too large, and `rescue` would have carried it on:"
+    " ctxguard run --set ctxguard_action=rescue, or ctxguard config set action rescue"
+)
 
 
 @dataclass
@@ -21,12 +26,14 @@ class Tally:
     requests: int = 0
     peak: Entry | None = None
     deeds: Counter[str] = field(default_factory=Counter)
+    last: Entry | None = None
     _cued: set[str] = field(default_factory=set)
 
     def count(self, entry: Entry) -> None:
         self.requests += 1
         if entry.kind == Kind.SIDE:
             return
+        self.last = entry
         self.peak = max(self.peak or entry, entry, key=lambda e: (e.share or 0, e.reached))
         self.deeds[entry.action] += 1
         self.deeds["rescued"] += entry.is_rescue
@@ -52,8 +59,11 @@ class Tally:
             if self.deeds[deed]
         ]
         done += ["asked for a compaction that did not come"] * bool(self._cued)
-        return (
+        told = (
             f"{use} in {counted(self.requests, 'request')}; {', '.join(done) or 'did not step in'}"
+        )
+        return told + _RESCUE_WOULD_HELP * bool(
+            self.last and self.last.reason == Reason.RESCUE_WOULD_HELP
         )
 
 

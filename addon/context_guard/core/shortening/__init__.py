@@ -1,76 +1,92 @@
 """Choosing what an oversized request loses. It is the same for every API, and linear in the items.
 
 `goals` says how much has to go. `passes` lists the ways to take it, the least harmful first, and
-they run in turn on a `Plan` until enough is gone. The result is only a set of changes: carrying
-them out on the request's bytes is the job of `apis`.
+they run in turn on a `Plan` until enough is gone. `links` then mends what those choices broke. The
+result is only a set of changes: `exchange/rewriting.py` carries them out on the request's bytes.
 """
-
-from types import MappingProxyType
 
 from msgspec.structs import replace
 
 from context_guard.core.changes import Changes, as_sent
 from context_guard.core.items import TokensByKind
-from context_guard.core.limits import Limit
+from context_guard.core.limits import Limit, Limits, least_output
 from context_guard.core.model import Kind, Request, Unit
-from context_guard.core.shortening import goals, passes
-from context_guard.core.shortening.goals import Goal
-from context_guard.core.shortening.plan import Plan
+from context_guard.core.shortening import goals, links
+from context_guard.core.shortening.plan import Goal, Plan
 from context_guard.core.verdict import Verdict
+
+_INPUT_MARGIN = 1.02
+"""The input may be a little larger than the meter says."""
 
 
 def is_needed(verdict: Verdict) -> bool:
-    return any(goals.next_goal(verdict, unit) for unit in Unit)
+    return any(goals.is_due(verdict, unit) for unit in Unit)
 
 
 def will_help(verdict: Verdict) -> bool:
-    return any(_worthwhile_goal(verdict, unit) for unit in Unit)
+    return any(_is_worthwhile(verdict, unit) for unit in Unit)
 
 
-def can_fit(verdict: Verdict, unit: Unit, limit: Limit) -> bool:
-    """Whether another try could bring the request within the limit."""
+def can_fit(verdict: Verdict, limits: Limits) -> bool:
+    """Whether another try could bring the request within these limits."""
     if not verdict.may_be_edited or verdict.request.kind is Kind.SIDE:
         return False
     if verdict.comes_back_whole:
         return True
-    shorter = _reaching(verdict, goals.just_enough(verdict, unit, limit))
-    return shorter is not verdict and shorter.size_in(unit) <= limit.size + 1
+    shorter = verdict
+    for unit, limit in limits.items():
+        if unit is Unit.OUTPUT:
+            shorter = _with_less_output(shorter, limit)
+        else:
+            shorter = _reaching(shorter, goals.as_short_as_it_gets(shorter, unit, limit))
+    fits = all(shorter.size_in(unit) <= limit.size + 1 for unit, limit in limits.items())
+    return fits and shorter is not verdict
 
 
 def shortened(verdict: Verdict) -> Verdict:
     """The verdict on the request once it is as short as it has to be, or as it can be."""
     for unit in Unit:
-        if goal := _worthwhile_goal(verdict, unit):
-            verdict = _reaching(verdict, goal)
+        if unit is Unit.OUTPUT and goals.is_due(verdict, unit):
+            verdict = _with_less_output(verdict, verdict.limits[unit])
+        elif _is_worthwhile(verdict, unit):
+            verdict = _reaching(verdict, goals.next_goal(verdict, unit))
     return verdict
 
 
-def plan(request: Request, goal: Goal, earlier: Changes) -> Plan:
-    chosen = Plan(request, goal.unit, earlier)
-    chosen.headroom = goal.headroom
+def plan(request: Request, goal: Goal, earlier: Changes) -> Changes:
+    chosen = Plan(request, goal, earlier)
     for one in goal.passes:
         target = goal.excess + goal.headroom * one.gives_headroom
         if chosen.removed < target:
             one.run(chosen, target)
-    passes.mend_links(chosen, earlier)
-    return chosen
+            if one.settles and chosen.removed >= goal.excess:
+                break
+    links.mend(chosen, earlier)
+    return chosen.changes
 
 
 def completed(request: Request, changes: Changes) -> Changes:
     """Those changes, and whatever else they make necessary."""
-    return plan(request, Goal(Unit.TOKENS, 0, ()), changes).changes
+    return plan(request, Goal(Unit.TOKENS, excess=0, passes=()), changes)
 
 
-def _worthwhile_goal(verdict: Verdict, unit: Unit) -> Goal | None:
+def _is_worthwhile(verdict: Verdict, unit: Unit) -> bool:
     """A turn that would fit no better keeps its output. A compaction has nothing to wait for."""
-    goal = goals.next_goal(verdict, unit)
-    is_turn = verdict.request.kind is Kind.TURN
-    return None if goal and is_turn and not can_fit(verdict, unit, verdict.limits[unit]) else goal
+    if not goals.is_due(verdict, unit):
+        return False
+    return verdict.request.kind is not Kind.TURN or can_fit(verdict, {unit: verdict.limits[unit]})
+
+
+def _with_less_output(verdict: Verdict, total: Limit) -> Verdict:
+    asked = verdict.max_output or verdict.request.max_output
+    room = total.size - round(_INPUT_MARGIN * verdict.sent_tokens)
+    lower = max(room, least_output(total.size, asked))
+    return replace(verdict, max_output=lower, newly_shortened=True) if lower < asked else verdict
 
 
 def _reaching(verdict: Verdict, goal: Goal) -> Verdict:
     request = verdict.request
-    changes = plan(request, goal, verdict.changes).changes
+    changes = plan(request, goal, verdict.changes)
     if changes == verdict.changes:
         return verdict
     sent = as_sent(request.items, request.places, changes)
@@ -78,7 +94,7 @@ def _reaching(verdict: Verdict, goal: Goal) -> Verdict:
     removed = verdict.history.total - history.total
     return replace(
         verdict,
-        changes=MappingProxyType(changes),
+        changes=changes,
         sent=tuple(sent),
         history=history,
         sent_tokens=round(verdict.sent_tokens * (1 - removed / max(verdict.estimate, 1))),

@@ -1,0 +1,45 @@
+"""Agents that are known only by their command's name, and so only under `ctxguard run`."""
+
+from functools import partial
+
+from context_guard.clients.program import Program
+
+_in_node = partial(Program, hosts=(), rescued=True)
+_in_python_or_go = partial(_in_node, ca_variable="SSL_CERT_FILE")
+
+RESCUED_PROGRAMS = (
+    _in_python_or_go(
+        "aider",
+        "0.86.2",
+        config_files=(".aider.conf.yml", "$HOME/.aider.conf.yml", ".env", "$HOME/.env"),
+        url_variables=("*_API_BASE",),
+        results_as_text=True,
+    ),
+    _in_python_or_go(
+        "mini",
+        "2.4.6",
+        config_files=("$HOME/.config/mini-swe-agent/.env",),
+        url_variables=("*_API_BASE",),
+        results_as_text=True,
+    ),
+    _in_node(
+        "cline",
+        "3.0.76",
+        config_files=("$HOME/.cline/data/settings/*.json",),
+        also_runs_as="/node_modules/(?:cline|@cline/cli[^/]*)/(?!node_modules/)",
+    ),
+    _in_python_or_go(
+        "crush",
+        "0.46.1",
+        config_files=("crush.json", ".crush.json", "$HOME/.config/crush/crush.json"),
+    ),
+    _in_node(
+        "cn",
+        "1.5.47",
+        config_files=("$HOME/.continue/config.yaml",),
+        also_runs_as="/@continuedev/cli/(?!node_modules/)",
+    ),
+    _in_python_or_go(
+        "vibe", "3.0.2", config_files=(".vibe/config.toml", "$HOME/.vibe/config.toml")
+    ),
+)

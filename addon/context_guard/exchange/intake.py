@@ -1,0 +1,73 @@
+"""From a request's body to all that the guard needs in order to assess it."""
+
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from context_guard import clients
+from context_guard.apis.base import Head
+from context_guard.apis.body import Body
+from context_guard.clients.base import Client
+from context_guard.core.items import Part
+from context_guard.core.measuring import may_edit
+from context_guard.core.model import Request
+from context_guard.core.thread import Thread
+from context_guard.exchange.runtime import Runtime, in_worker_if_large
+
+
+class Intake(NamedTuple):
+    client: Client
+    body: Body
+    request: Request
+    thread: Thread
+    has_pages: bool
+    """The body is no longer the client's own: it answers the model's recalls."""
+
+
+async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
+    """Raises if the request cannot be read, and then no thread has been touched."""
+    runtime.catch_up()
+    size = len(body.data)
+    client, request = await in_worker_if_large(size, lambda: _identified(runtime, head, body))
+    thread = runtime.guard.threads.thread_for(request, runtime.clock())
+    lessons = thread.lessons_of(request.account)
+    answers_recalls = (
+        lessons.was_shortened
+        and runtime.settings.recall
+        and may_edit(request, runtime.guard.thresholds_for(request.model))
+        and request.parent is None
+        and any(item.asks_recall for item in request.items)
+    )
+    if not answers_recalls or runtime.dry_run:
+        return Intake(client, body, request, thread, has_pages=False)
+
+    def with_pages() -> Intake:
+        read = partial(runtime.bodies.read, body.api, head)
+        fuller = runtime.recaller.with_pages(body, read, text_only=lessons.text_only_recall)
+        return Intake(
+            client, fuller, _identified(runtime, head, fuller)[1], thread, fuller is not body
+        )
+
+    return await in_worker_if_large(size, with_pages)
+
+
+def _identified(runtime: Runtime, head: Head, body: Body) -> tuple[Client, Request]:
+    """What the request says of itself, with what only this guard's settings and run can add."""
+    client, request = clients.identify(head, body)
+    listed, program = runtime.guard.windows.listed(request), runtime.program
+    origin = replace(request.origin, compacts_at=client.own_threshold(request.model, listed))
+    if origin.habits and client.program in runtime.uncued:
+        origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
+    if program and program.rescued and not origin.habits:
+        origin = replace(origin, rescued=True)
+        if program.results_as_text and not request.has_tools:
+            origin = replace(origin, newest_typed=tuple)
+    # With no tool to call, a script would return the handle as its answer. And on a chain the
+    # removed text is only to be had from a client that will send its history again.
+    can_call = request.has_tools or any(item.part is Part.DEFINITION for item in request.items[:8])
+    may_recall = runtime.settings.recall and (
+        request.resent_on_failure if request.parent else can_call
+    )
+    account = runtime.account_of(head)
+    return client, replace(request, origin=origin, account=account, may_recall=may_recall)
