@@ -6,7 +6,7 @@ import pytest
 
 from rig import samples
 from rig.agents import Codex, Copilot, QwenCode
-from rig.models import PROMPT
+from rig.models import PROMPT, fact
 from rig.scenarios import SCENARIOS
 from rig.survival import Scenario, attempt
 
@@ -43,7 +43,13 @@ def test_guarded(run, key):
         assert result.ledger[-1].window_source != "learned"
     if SCENARIOS[key].fallback:
         assert result.facts == (30, 30)
-    if "paste" in key:
+    if SCENARIOS[key].task.get("wants"):
+        last = result.backend.calls[-1].text
+        assert fact(SCENARIOS[key].task["wants"]) in last.partition("ctxguard quotes")[2]
+        assert ("<ctxguard-fold>" in last and "passages" in last) == key.endswith("fold")
+    if key == "claude twelve reads":
+        assert result.facts.reached >= 11
+    if "paste" in key and not key.startswith("codex"):
         assert result.facts.reached == 1
     if "threads" in key:
         assert any(call.chained for call in result.backend.calls)

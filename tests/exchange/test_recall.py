@@ -116,3 +116,9 @@ ID = "ctxguard-recall:0000000a.5.300"
 )
 def test_reading_a_call(arguments, words):
     assert read_call(arguments) == (Handle(10, None, 5, 300), words)
+
+
+def test_a_handle_works_at_once_on_a_guard_that_knows_nothing_of_the_thread():
+    thread, text = after_a_cut("chat")
+    thread.guard = Rescue("chat").guard
+    assert fact(1) in said(thread.recall(HANDLE.search(text)[0], "fact"))

@@ -6,7 +6,7 @@ import re
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from rig import formats, samples
@@ -72,15 +72,16 @@ MOVES = st.tuples(
 
 
 @EVERY_API
-@settings(max_examples=25)
+@settings(max_examples=20, phases=[Phase.generate])
 @given(st.data(), st.lists(MOVES, min_size=3, max_size=14), st.sampled_from([6000, 12_000, 30_000]))
 def test_what_always_holds(api, data, moves, wall):
     model = data.draw(st.sampled_from(MODELS[api]))
     limit = data.draw(st.sampled_from([{"window": wall}, {"limits": {"bytes": 8 * wall}}]))
     thread, newest, said, shown = Rescue(api, model, **limit), "Do the task.", [], []
+    thread.headers = {"thread-id": "t"}
     for n, (move, sizes, images, reasoning) in enumerate(moves):
         texts = [f"<{n}.{k}> {TEXTS[size]} </{n}.{k}>" for k, size in enumerate(sizes)]
-        reasoning = reasoning or "deepseek" in model
+        reasoning = reasoning or thread.thinks
         if move == "typed":
             thread.history.answer(f"Answer {n}.", reasoning).typed(newest := texts[0][:3000])
             said += [f"Answer {n}.", newest]

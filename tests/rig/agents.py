@@ -57,7 +57,7 @@ _QUIET_GEMINI = {
 class Agent:
     name = ""
     shuns_loopback = False
-    """It uses no proxy for a loopback address, as is Go's way."""
+    """It uses no proxy for a loopback address."""
 
     def __init__(self, directory):
         self.home, self.work = directory / "home", directory / "work"

@@ -76,9 +76,17 @@ class Call:
 
     @property
     def tools(self):
+        return [*self._definitions]
+
+    def parameters_of(self, tool):
+        keys = "parameters", "input_schema", "parametersJsonSchema"
+        return next(filter(None, map(self._definitions[tool].get, keys)), {}).get("properties", {})
+
+    @property
+    def _definitions(self):
         groups = self.body.get("tools", ())
         tools = [tool for group in groups for tool in group.get("functionDeclarations", [group])]
-        return [(tool.get("function") or tool).get("name") for tool in tools]
+        return {own.get("name"): own for own in (tool.get("function") or tool for tool in tools)}
 
     @property
     def is_compaction(self):

@@ -29,7 +29,8 @@ def shell(call, command):
     if "run_commands" in call.tools:
         return "run_commands", {"commands": [command]}
     name = next(name for name in ("Bash", "run_shell_command", "bash") if name in call.tools)
-    return name, {"command": command, "description": "Read a part"}
+    described = "description" in call.parameters_of(name)
+    return name, {"command": command} | ({"description": "Read a part"} if described else {})
 
 
 def view(call, path):
@@ -40,7 +41,7 @@ def view(call, path):
 def write(call, path, text):
     if "write_file" in call.tools:
         return "write_file", {"file_path": str(path), "content": text}
-    return shell(call, f"true # {text}")
+    return "write_stdin", {"session_id": 1, "chars": text}
 
 
 @dataclass
@@ -58,14 +59,14 @@ class Task:
     summary_tokens: int = 200
     summary: str = "good"
     """good, blank, or vague: without the task."""
-    writes: int = 0
-    """Tokens that it puts in a call's arguments at each step."""
+    writes: str = ""
+    """What it puts in a call's arguments at each step."""
     files: list = field(default_factory=list)
     """The contents of PDFs that it reads in its first step."""
     wants: int = 0
     """A step whose fact it needs at the end. It uses a handle if that is out of sight."""
-    ending: str = ""
-    """A command with which it has to end."""
+    ending: tuple = ()
+    """A call with which it has to end."""
 
     def prepare(self, directory):
         self._directory = directory
@@ -98,6 +99,10 @@ class Task:
                 if blank
                 else _summary(call, task + progress, self.summary_tokens)
             )
+        if "stuck in an unproductive loop" in call.text[:200]:  # Gemini CLI asks every so often.
+            return Step(
+                '{"unproductive_state_analysis": "No.", "unproductive_state_confidence": 0}'
+            )
         if not call.tools:
             return Step("A title")
         if not knows_task:
@@ -105,7 +110,7 @@ class Task:
         if step >= len(self.batches):
             if self.wants and not re.search(fact(self.wants), call.text):
                 return self._recall(call)
-            return Step(FINISHED, [shell(call, self.ending)] if self.ending else [])
+            return Step(FINISHED, [self.ending] if self.ending else [])
         names = [f"{step + 1}-{n}.log" for n in range(len(self.batches[step]))]
         commands = [
             f"cat {f}; echo {f} >> read.txt; echo step $(({step}+1)) is done" for f in names
@@ -113,9 +118,7 @@ class Task:
         looks = [view(call, self._directory / f"{step + 1}-{n}.png") for n in range(self.images)]
         looks += [view(call, path) for path in sorted(self._directory.glob("*.pdf")) if not step]
         if self.writes:
-            looks.append(
-                write(call, self._directory / f"{step}.md", samples.prose(self.writes, step))
-            )
+            looks.append(write(call, self._directory / f"{step}.md", self.writes))
         text = samples.prose(self.chatter, step) if self.chatter else ""
         return Step(text, [*looks, *(shell(call, c) for c in commands)], self.reasoning)
 

@@ -47,6 +47,7 @@ class Mini(_OnLiteLlm):
 
 class Cline(Agent):
     name = "cline"
+    shuns_loopback = True
 
     def connect(self, url):
         self.environment |= {"DO_NOT_TRACK": "1", "CLINE_NO_AUTO_UPDATE": "1"}

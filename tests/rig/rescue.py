@@ -19,6 +19,7 @@ class Rescue:
         self.guard = Offline(**{"action": "rescue", **dict(settings)})
         self.api, self.history, self.backend = api, History(api, first, model), Backend(**backend)
         self.backend.reasoning_of = self.history.reasoning_of
+        self.thinks = int("deepseek" in model)
         self.fields, self.headers = {"model": model, "tools": TOOLS}, {}
 
     def send(self, **fields):
@@ -38,13 +39,13 @@ class Rescue:
 
     def sent(self, **fields):
         call = self.send(**fields)
-        assert call.error is None
+        assert call.error is None, call.error
         return call
 
     def recall(self, handle, words=""):
         """The model calls a tool with the handle. Returns the element with its output."""
         command = f"echo {handle} {words}".strip()
-        self.history.step([command.removeprefix("echo ")], argument=command)
+        self.history.step([command.removeprefix("echo ")], argument=command, reasoning=self.thinks)
         return self.sent().items[-1]
 
 

@@ -453,8 +453,8 @@ SCENARIOS = {
         )
         for agent, task in (
             (Aider, {}),
-            (Mini, {"ending": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}),
-            (Cline, {}),
+            (Mini, {"ending": ("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})}),
+            (Cline, {"ending": ("submit_and_exit", {"summary": FINISHED, "verified": True})}),
             (Crush, {}),
             (Continue, {}),
             (Vibe, {}),
@@ -471,7 +471,7 @@ SCENARIOS = {
     },
     **{
         f"codex recall{suffix}": Scenario(
-            f"One request is above a minute's tokens, and it needs a fact from a cut output ({label})",
+            f"A request is above a minute's tokens, and a cut fact is needed ({label})",
             Codex,
             {"batches": [[8000]] * 9, "wants": 1},
             {"limits": {"per_minute": 60_000}} | transport,
@@ -494,7 +494,7 @@ SCENARIOS = {
     "gemini writes": Scenario(
         "It writes nine files of 9k on a wall of 60k",
         GeminiCli,
-        {"batches": [[100]] * 9, "writes": 9000},
+        {"batches": [[100]] * 9, "writes": samples.prose(9000)},
         {"window": 60_000},
     ),
     "codex paste": Scenario(
@@ -507,7 +507,7 @@ SCENARIOS = {
     "codex string": Scenario(
         "One call's arguments pass 1 MB",
         Codex,
-        {"batches": [[100]] * 1, "writes": 230_000},
+        {"batches": [[100]] * 1, "writes": ("-" * 99 + "\n") * 11_000},
         {"limits": {"string": 2**20}},
     ),
     "codex items": Scenario(

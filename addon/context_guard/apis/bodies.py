@@ -54,8 +54,14 @@ class Bodies:
 
 
 def _items(api: Api, element: bytes, sizer: Sizer) -> Sequence[Item]:
-    items = api.requests.items(wire.parse(element), sizer)
-    return (replace(items[0], opens=True), *items[1:]) if items else ()
+    items = [*api.requests.items(wire.parse(element), sizer)]
+    if items:
+        items[0] = replace(items[0], opens=True)
+        # Escapes and framing count towards a limit on bytes, and go when their element goes.
+        at = max(range(len(items)), key=lambda at: items[at].length)
+        rest = len(element) + 1 - sum(item.bytes for item in items)
+        items[at] = replace(items[at], bytes=max(1, items[at].bytes + rest))
+    return tuple(items)
 
 
 def _split(api: Api, data: bytes) -> tuple[Json, tuple[int, int], list[bytes]]:

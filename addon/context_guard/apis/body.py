@@ -55,13 +55,19 @@ class Body(Struct, frozen=True, dict=True):
     def places(self) -> Sequence[int]:
         return tuple(places_of(self.items))
 
+    @property
+    def _white_space(self) -> int:
+        """Between the elements. An edited request has none, so it is not counted."""
+        start, end = self.bounds
+        return max(0, end - start - sum(map(len, self.elements)) - len(self.elements))
+
     def request(self, head: Head) -> Request:
         common = Request(
             head.host,
             self.api.requests.model(head, self.fields),
             self.items,
             kind=self.api.kind_at(head.path),
-            bytes=len(self.data),
+            bytes=len(self.data) - self._white_space,
             binds_reasoning=self.sizer.family.binds_reasoning,
             scale=self.sizer.family.scale,
             signed=head.signed,

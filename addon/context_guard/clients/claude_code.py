@@ -16,7 +16,11 @@ from context_guard.core.items import FROM_THE_MODEL, Part
 from context_guard.core.model import Habits, Kind, Origin, Request, Unit
 from context_guard.core.thresholds import Action
 
-_HABITS = Habits(recovers_alone=True, turns_between_compactions=3)
+_HABITS = Habits(
+    recovers_alone=True,
+    turns_between_compactions=3,
+    mends=frozenset({Unit.PAGES, Unit.IMAGE_PIXELS, Unit.IMAGE_BYTES}),
+)
 _CLASSES = {"main": Kind.TURN, "subagent": Kind.TURN, "compaction": Kind.COMPACTION}
 _SUMMARY_OPENING = "CRITICAL: Respond with TEXT ONLY"
 _SUMMARY_ORDER = "create a detailed summary of the conversation"

@@ -25,8 +25,8 @@ class Attempt(NamedTuple):
 
     tries: int = 0
     limits: Limits = MappingProxyType({})
-    tokens: int = 0
-    """Its size before any change. The meter may have moved on, but this request has not."""
+    scale: float = 0
+    """Its size at the last try, for each estimated token. The meter may have moved on since."""
     unedited: bool = False
     """The backend rejected the guard's edits, so this request goes as it came."""
 

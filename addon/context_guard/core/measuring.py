@@ -57,7 +57,7 @@ def measure(
     tokens = estimate = history.total + preamble
     if request.kind is Kind.TURN or thread.meter.describes(estimate):
         tokens = thread.meter.size(estimate, history.reasoning * request.judged_whole)
-    tokens = max(tokens, attempt.tokens - (whole - estimate))
+    tokens = max(tokens, round(attempt.scale * estimate))
 
     limits = {
         unit: limit

@@ -149,9 +149,9 @@ class Thread:
         self.progress.on_refusal_decided(action, verdict.pressure)
         lessons = self.lessons_of(request.account)
         if action is Action.RETRY:
-            whole = verdict.attempt.tokens or verdict.sent_tokens + verdict.removed
+            scale = verdict.sent_tokens / max(verdict.estimate, 1)
             limits = {**verdict.limits, **lessons.limits}
-            lessons.expect_again(request, Attempt(verdict.attempt.tries + 1, limits, whole))
+            lessons.expect_again(request, Attempt(verdict.attempt.tries + 1, limits, scale))
         else:
             lessons.close_attempt(request)
         if action is Action.FORWARD and verdict.sender is not Sender.AGENT:

@@ -33,7 +33,7 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     thread = runtime.guard.threads.thread_for(request, runtime.clock())
     lessons = thread.lessons_of(request.account)
     answers_recalls = (
-        lessons.was_shortened
+        (lessons.was_shortened or lessons.limits)  # After a refusal, it is about to be.
         and runtime.settings.recall
         and may_edit(request, runtime.guard.thresholds_for(request.model))
         and request.parent is None

@@ -1,6 +1,7 @@
 """The requests of the Responses API."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -20,8 +21,8 @@ CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = "function_call_output", "custom_tool_call_output"
 _CLIENT_CALLS = "computer_call", "local_shell_call", "shell_call", "apply_patch_call"
 _ROLES = {"user": Part.USER, "developer": Part.INSTRUCTIONS, "system": Part.INSTRUCTIONS}
-_TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0, opens=True)
-_OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0, opens=True, uncuttable=True, has_server_id=True)
+_TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0)
+_OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0, uncuttable=True)
 """A reference to a notice. Vercel's AI SDK sends one when it takes a reply to be stored."""
 
 
@@ -40,14 +41,14 @@ class ResponsesRequests(base.Requests):
             preamble = [*preamble, sizer.item(Part.FILE, stored, ATTACHMENT_TOKENS)]
         parent = fields.get("previous_response_id") or conversation_of(fields)
         managed = fields.get("truncation") == "auto" or bool(fields.get("context_management"))
-        kind = Kind.COMPACTION if _TRIGGER in request.items[-8:] else request.kind
+        kind = Kind.COMPACTION if _holds(request.items[-8:], _TRIGGER) else request.kind
         return replace(
             request,
             preamble=preamble,
             kind=Kind.SIDE if fields.get("generate") is False else kind,
             max_output=wire.output_limit(fields, *self.output_keys),
             parent=wire.identifier(parent) if parent else None,
-            cites_notice=_OWN_REPLY in request.items,
+            cites_notice=_holds(request.items, _OWN_REPLY),
             judged_whole=not managed,
             self_managed=managed,
             pruned=managed,
@@ -83,7 +84,7 @@ class ResponsesRequests(base.Requests):
         return element
 
     def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
-        return [at for at, items in enumerate(sized) if _OWN_REPLY in items]
+        return [at for at, items in enumerate(sized) if _holds(items, _OWN_REPLY)]
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("instructions"))
@@ -117,6 +118,10 @@ def _items(element: Json, sizer: Sizer) -> Sequence[Item]:
         part = _ROLES.get(element.get("role") or "", Part.ASSISTANT)
         return sizer.content(part, element, "content", FRAMING)
     return _rare_items(kind, element, sizer)
+
+
+def _holds(items: Sequence[Item], sought: Item) -> bool:
+    return sought.key in map(attrgetter("key"), items)
 
 
 def _is_plain_reasoning(element: Json) -> bool:

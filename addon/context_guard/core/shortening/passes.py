@@ -43,7 +43,8 @@ def cut_old_texts(plan: Plan, target: int) -> None:
     opening, seen = folding.first_reply(plan), plan.editable(Part.OUTPUT, Part.USER, seen=True)
     texts = [at for at in seen if at > opening or plan.items[at].part is Part.OUTPUT]
     for size in _CUT_SIZES:
-        plan.cut_until(texts, size, target)
+        # A cut that saves little would still take the very middle, and cost a marker.
+        plan.cut_until((at for at in texts if plan.now(at).tokens > 1.5 * size), size, target)
 
 
 def trim_large_newest_step(plan: Plan, target: int) -> None:
