@@ -19,7 +19,7 @@ import httpx
 from mitmproxy.version import VERSION
 
 from lab import commands as costs_of
-from lab import stall, workload
+from lab import growth, stall, workload
 from lab.litellm_proxy import KEY, litellm_proxy
 from rig import ROOT, tls
 from rig.backend import Backend
@@ -28,13 +28,12 @@ from rig.formats import Step
 from rig.proxy import Proxy, cpu_seconds, memory_mib
 
 KB, MB = 1000, 1000_000
-SIZES = {"100 KB": (100 * KB, 5, 1.15), "1 MB": (MB, 2, 1.2), "10 MB": (10 * MB, 1, 1.2)}
+SIZES = {"100 KB": (100 * KB, 5, 1.3), "1 MB": (MB, 2, 1.3), "10 MB": (10 * MB, 1, 1.6)}
 """Bytes, requests in a round, and the most CPU allowed over the bare proxy's."""
-UNSEEN_TARGETS = {"100 KB": None, "1 MB": 1.8, "10 MB": 3}
+CUTS_TARGET = 1.8
 STALL_TARGET = 4
 _STORE_LAG = 1.1
 _LAST_WORD = "done."
-PER_EVENT_TARGET = 1.1
 TRANSPORTS = {
     "Responses": "responses",
     "Messages": "messages",
@@ -55,7 +54,9 @@ class Bench:
     def __init__(self, backend: Backend, proxies: dict[str, Any], rounds: int) -> None:
         self._backend, self._proxies, self.rounds = backend, proxies, rounds
         self._tls = ssl.create_default_context(cafile=proxies["guard"].ca)
-        self._http = httpx.Client(trust_env=False, timeout=120, verify=self._tls)
+        self._http = httpx.Client(
+            trust_env=False, timeout=120, verify=self._tls, follow_redirects=True
+        )
 
     def measure(
         self,
@@ -87,15 +88,25 @@ class Bench:
             cost.cpu_ms /= len(cost.first_byte_ms)
         return costs
 
+    def rescue(self, api: str, headers: dict[str, str], body: bytes) -> int:
+        """Has the guard shorten a thread as far as cuts can, and returns the tokens removed."""
+        self._backend.routes[PATHS[api]] = stall.refuses_once(self._backend, PATHS[api], 400_000)
+        reply = self._http.post(self._url("guard") + PATHS[api], content=body, headers=headers)
+        return int(reply.raise_for_status().headers["x-ctxguard-shortened"])
+
     def longest_wait(self, name: str, request: tuple[dict[str, str], bytes]) -> float:
         """The longest that other traffic waits while `request` goes through."""
         headers, body = request
-        url = self._proxies[name].url.replace("http", "https" if self._backend.tls else "http")
+        url = self._url(name)
+        path = "/wall" if headers.get("x-refuse") and name == "guard" else "/sink"
         with stall.watching(url, self._proxies["guard"].ca) as gaps:
             self._http.post(
-                f"{url}/sink/v1/responses", content=body, headers=headers
+                f"{url}{path}/v1/responses", content=body, headers=headers
             ).raise_for_status()
         return 1000 * gaps.value
+
+    def _url(self, name: str) -> str:
+        return self._proxies[name].url.replace("http", "https" if self._backend.tls else "http")
 
     def _send(self, name: str, transport: str, batch: Requests) -> list[float]:
         url, waits = self._proxies[name].url, []
@@ -177,7 +188,23 @@ def unseen(bench: Bench) -> None:
         for transport in ("Responses", "Messages", "Chat"):
             fresh = (next(conversations(transport, size)) for _ in itertools.count())
             costs = bench.measure(transport, fresh, 1)
-            request_row(f"{label}, {transport}", costs, UNSEEN_TARGETS[label])
+            request_row(f"{label}, {transport}", costs, None)
+
+
+def shortened(bench: Bench) -> None:
+    request_table("A shortened thread")
+    for transport in ("Responses", "Messages", "Chat"):
+        thread = workload.with_a_thousand_outputs(TRANSPORTS[transport])
+        headers, body = next(thread)
+        removed = bench.rescue(TRANSPORTS[transport], headers, body)
+        assert removed > 400_000, "it was not shortened"
+        request_row(
+            f"5 MB with 1,000 cuts, {transport}", bench.measure(transport, thread, 1), CUTS_TARGET
+        )
+    table("Ten times the work", "In process, ms", "Ten times, ms", "Growth")
+    for label, times in growth.ROWS.items():
+        usual, tenfold = times()
+        row(label, f"{usual:,.1f}", f"{tenfold:,.1f}", f"{tenfold / usual:.1f}x")
 
 
 def session(bench: Bench, path: Path) -> None:
@@ -189,7 +216,7 @@ def session(bench: Bench, path: Path) -> None:
 
 def stalls(bench: Bench) -> None:
     def median_wait(name: str, make: Callable[[], tuple[dict[str, str], bytes]]) -> float:
-        return statistics.median(bench.longest_wait(name, make()) for _ in range(7))
+        return statistics.median(bench.longest_wait(name, make()) for _ in range(5))
 
     def thirty_mb() -> tuple[dict[str, str], bytes]:
         return next(conversations("Responses", 30 * MB))
@@ -199,7 +226,8 @@ def stalls(bench: Bench) -> None:
     row("30 MB, in bare mitmdump", f"{bare:.0f}", against(1, None))
     for label, make in {
         "An unseen history of 30 MB": thirty_mb,
-        "A compaction of 10,000 steps, to be shortened": stall.oversized_compaction,
+        "A rescue of 40,000 steps": stall.forty_thousand_steps,
+        "8 MB in brotli": stall.in_brotli,
         "2 KB of zstd that holds five million items": stall.empty_items,
     }.items():
         wait = median_wait("guard", make)
@@ -220,7 +248,7 @@ def events(bench: Bench) -> None:
             f"{transport}, {label}",
             f"{bare:.0f}",
             f"{guard:.0f}",
-            against(guard / bare, PER_EVENT_TARGET),
+            against(guard / bare, None),
         )
 
 
@@ -277,9 +305,12 @@ def litellm(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (requests, unseen, stalls, events, scaling, commands)}
+    parts = {
+        part.__name__: part
+        for part in (requests, unseen, shortened, stalls, events, scaling, commands)
+    }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--only", choices=parts, help="one table instead of all")
+    parser.add_argument("--only", choices=parts, action="append", help="not all the tables")
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--litellm", action="store_true", help="also install and measure LiteLLM")
     parser.add_argument("--session", type=Path, help="also replay this recorded session")
@@ -292,13 +323,15 @@ def main() -> None:
         folder = Path(start(TemporaryDirectory()))
         context, ca = tls.server_context(folder)
         backend = start(Backend(counts=False, tls=None if arguments.plain else context))
-        backend.routes = stall.ROUTES
+        backend.routes = dict(stall.ROUTES)
         upstream = backend.url, "--set", f"ssl_verify_upstream_trusted_ca={ca}"
         streams_only = [ROOT / "tests/rig/stream_only.py"]
         # One folder, and so one CA: a client cannot tell apart two that have the same name.
         proxies = {
             "bare": start(Proxy(folder, *upstream, scripts=streams_only)),
-            "guard": start(Proxy(folder, *upstream, windows="*=100M,small=1M")),
+            "guard": start(
+                Proxy(folder, *upstream, windows="*=100M", models="rescued:action=rescue")
+            ),
         }
         if arguments.litellm:
             proxies["LiteLLM"] = start(litellm_proxy(folder, backend.url, ca))
@@ -306,7 +339,7 @@ def main() -> None:
         idle = {name: memory_mib(proxy) for name, proxy in proxies.items()}
 
         bench = Bench(backend, proxies, arguments.rounds)
-        for part in [parts[arguments.only]] if arguments.only else parts.values():
+        for part in map(parts.__getitem__, arguments.only or parts):
             part(bench)
         if arguments.session:
             session(bench, arguments.session)

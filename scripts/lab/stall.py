@@ -6,15 +6,17 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import brotli
 import httpx
 import zstandard
 from aiohttp import web
 
 from lab import workload
-from rig.caller import Caller, user
+from rig.caller import Caller, tool_step, user
 from rig.canned import completed
 
 _TICK_SECONDS = 0.001
@@ -32,7 +34,17 @@ async def _sink(request: web.Request) -> web.Response:
     return web.Response(body=completed(1), content_type="text/event-stream")
 
 
-ROUTES = {"/tick": _echo, "/sink/v1/responses": _sink}
+async def _wall(request: web.Request) -> web.Response:
+    reply = await _sink(request)
+    return _too_long(200_000) if (request.content_length or 0) > 2_000_000 else reply
+
+
+def _too_long(limit: int) -> web.Response:
+    error = {"message": f"The maximum context length is {limit} tokens."}
+    return web.json_response({"error": error}, status=400)
+
+
+ROUTES = {"/tick": _echo, "/sink/v1/responses": _sink, "/wall/v1/responses": _wall}
 
 
 def _watch(url: str, ca: Path, longest: Any, ready: Any, stop: Any) -> None:
@@ -60,11 +72,26 @@ def watching(url: str, ca: Path) -> Iterator[Any]:
         watcher.join()
 
 
-def oversized_compaction() -> tuple[dict[str, str], bytes]:
-    caller = Caller("", model="small")
-    steps = [element for _ in range(10_000) for element in workload.step("responses")]
-    caller.history = [user("Fix the failing test."), *steps, {"type": "compaction_trigger"}]
-    return caller.headers, json.dumps(caller.body("compaction")).encode()
+def refuses_once(backend: Any, path: str, limit: int) -> Any:
+    async def refuse(request: web.Request) -> web.Response:
+        await request.read()
+        del backend.routes[path]
+        return _too_long(limit)
+
+    return refuse
+
+
+def forty_thousand_steps() -> tuple[dict[str, str], bytes]:
+    caller, output = Caller("", "other", model="rescued"), "One line of output.\n" * 5
+    steps = (tool_step(f"{caller.thread} {n} {output}", f"call_{n}") for n in range(40_000))
+    caller.history = [user("Fix the failing test."), *chain.from_iterable(steps)]
+    return caller.headers | {"x-refuse": "1"}, json.dumps(caller.body()).encode()
+
+
+def in_brotli() -> tuple[dict[str, str], bytes]:
+    """It is about 8 MB as sent, and 21 MB once decoded."""
+    headers, body = next(workload.growing("responses", 21_000_000))
+    return headers | {"content-encoding": "br"}, brotli.compress(body, quality=1)
 
 
 def empty_items() -> tuple[dict[str, str], bytes]:

@@ -20,11 +20,11 @@ _SOURCE = "".join(path.read_text("utf-8", "replace") for path in _STDLIB)
 _rng = random.Random(0)
 
 
-def step(api: str) -> list[dict[str, Any]]:
+def step(api: str, size: int = 0) -> list[dict[str, Any]]:
     """Reasoning, a call and its output: 4 KB on average, and never the same twice."""
     id, start = uuid.uuid4().hex, _rng.randrange(len(_SOURCE) - 5000)
-    output = _SOURCE[start : start + _rng.randrange(200, 4500)]
-    sealed = base64.b64encode(_rng.randbytes(1000)).decode()
+    output = _SOURCE[start : start + (size or _rng.randrange(200, 4500))]
+    sealed = base64.b64encode(_rng.randbytes(10 if size else 1000)).decode()
     arguments = {"cmd": f"sed -n {start},+80p module.py"}
     call = {"name": "read", "arguments": json.dumps(arguments)}
     if api == "responses":
@@ -39,7 +39,7 @@ def step(api: str) -> list[dict[str, Any]]:
         result = {"type": "tool_result", "tool_use_id": id, "content": output}
         return [{"role": "assistant", "content": [thinking, use]}, user([result])]
     calls = [{"id": id, "type": "function", "function": call}]
-    thought = _SOURCE[start + 100 : start + 1400]
+    thought = _SOURCE[start + 100 : start + (110 if size else 1400)]
     return [
         {"role": "assistant", "content": None, "reasoning_content": thought, "tool_calls": calls},
         {"role": "tool", "tool_call_id": id, "content": output},
@@ -59,6 +59,16 @@ def growing(api: str, size: int, **extra: Any) -> Iterator[tuple[dict[str, str],
             caller.history += step(api) if size > 20_000 else [user(uuid.uuid4().hex)]
             headers = caller.headers | {"content-type": "application/json"}
             yield headers, json.dumps(caller.body(**extra)).encode()
+
+
+def with_a_thousand_outputs(api: str) -> Iterator[tuple[dict[str, str], bytes]]:
+    """One thread of 5 MB that goes on growing. Its model is rescued at the first refusal."""
+    caller = Caller("", "other", api, model="rescued")
+    caller.history = [user("Fix the failing test.")]
+    caller.history += [element for _ in range(1000) for element in step(api, 4500)]
+    while True:
+        caller.history += step(api, 200)
+        yield caller.headers, json.dumps(caller.body()).encode()
 
 
 def compressed(

@@ -76,6 +76,44 @@ def test_a_threshold_typed_key_by_key_never_acts_on_half_a_number(web, browser):
     wait_for(lambda: caller.say("next").action == "pause")
 
 
+def test_a_value_that_is_refused_leaves_no_prefix_in_force_and_the_page_says_so(web, browser):
+    caller = Caller(web(windows="*=100k").url)
+    caller.say("say 71000")
+    open_options(browser)
+    assert press(browser, "hard_percent", "750") == [400, 200, 400]
+    assert caller.say("next").action == "pause", "69 is in force, not 75"
+    press(browser, "soft_percent", "abc")
+    browser.locator(".modal-dialog button.close").click()
+    browser.get_by_text("Display Event Log").click()
+    expect(browser.locator(".eventlog")).to_contain_text("the field reads, hard_percent is 69")
+    expect(browser.locator(".eventlog")).to_contain_text("soft_percent must be a number")
+
+
+def test_a_refusal_that_is_passed_on_is_marked_as_one(web, browser, backend):
+    backend.most_bytes = 5000
+    assert Caller(web().url, client="script").say(samples.prose(3000)).status == 413
+    expect(browser.locator("td.col-comment")).to_contain_text("forwarded, and refused")
+    assert browser.locator("td.col-path .marker").inner_text().strip()[0] == "⛔"
+
+
+@pytest.mark.skipif(not HAS_VIEWS, reason="content views need mitmproxy 12")
+def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, backend):
+    backend.most_bytes = 60_000
+    caller = Caller(web(action="rescue").url, client="script")
+    step = tool_step(samples.logs(30_000))
+    step[0] |= {"name": "<b>read_log</b>", "arguments": '{"path": "app.log"}'}
+    assert caller.send(step).status == 200
+    expect_found(browser, '~comment "told to retry"', 1)
+    refused = view_of(browser, "Request")
+    assert " bytes, and the limit " in refused and "own error\n" in refused
+    expect_found(browser, '~comment "shortened by"', 1)
+    browser.locator("td.col-comment").click()
+    view = browser.locator(".flow-detail")
+    expect(view).to_contain_text("cut the middle of `<b>read_log</b>` (step 1)")
+    expect(view).to_contain_text("app.log")
+    expect(view).to_contain_text("shorten: it had too many bytes")
+
+
 def test_a_window_a_model_and_a_file_apply_once_they_have_stood(web, browser, tmp_path):
     proxy = web()
     caller, windows = Caller(proxy.url), set()
@@ -111,6 +149,7 @@ def test_the_list_says_what_was_decided(web, browser, backend):
     expect(comments.nth(3)).to_contain_text("ctxguard config set windows mystery=128k")
     marks = [mark.strip() for mark in browser.locator("td.col-path .marker").all_inner_texts()]
     assert [mark[0] for mark in marks] == [*"🟢🛑🔶❔🛑✂"]
+    assert comments.nth(1).inner_text().startswith("70% "), "the column shows little more"
     expect_found(browser, INTERVENTIONS, 3)
     expect_found(browser, '~comment "window unknown"', 1)
 

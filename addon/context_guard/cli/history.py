@@ -61,7 +61,7 @@ class History:
 def _growth(before: Entry, after: Entry | None) -> int:
     size = max(before.tokens, before.input_tokens or 0)
     following = after.tokens - size if after else 0
-    # A pinned meter reads as full whatever the request's size, so then compare the estimates.
+    # Earlier releases recorded a refused request as full whatever its size, so compare estimates.
     if after and any(entry.tokens == entry.window for entry in (before, after)):
         following = after.by_kind.total - before.by_kind.total
     return max(0, before.tokens_after - size, following)

@@ -13,13 +13,13 @@ PREFIX = "[ctxguard]"
 
 
 def gauge(verdict: Verdict) -> str:
-    window = verdict.window
+    window, tokens = verdict.window, verdict.measured_tokens
     if window is None:
-        return f"{verdict.meter_tokens:,} tokens, window unknown"
-    return (
-        f"{verdict.percent:.1f}% full "
-        f"({verdict.meter_tokens:,} of {window.tokens:,} tokens; window source: {window.source})"
-    )
+        return f"{tokens:,} tokens, window unknown"
+    source = f"window source: {window.source}"
+    if tokens < verdict.meter_tokens:  # The meter reads as full, which is no measurement.
+        return f"full since a refusal ({tokens:,} tokens; window {window.tokens:,}; {source})"
+    return f"{verdict.percent:.1f}% full ({tokens:,} of {window.tokens:,} tokens; {source})"
 
 
 def how_to_set_window(model: str) -> str:

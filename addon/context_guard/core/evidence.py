@@ -6,6 +6,7 @@ guard's own estimate first, and one odd reply changes nothing for other threads.
 
 from context_guard.core.items import Part, totals, typed_message
 from context_guard.core.limits import Limit, Limits, least_output
+from context_guard.core.losses import Excess
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Reply, Unit, Usage
 from context_guard.core.thread import Thread
@@ -72,6 +73,13 @@ def limits_shown(verdict: Verdict, refusal: Refusal) -> Limits:
     if most and most < size:
         return {unit: Limit(most, stated=True)}
     return {unit: Limit(size - 1, again=verdict.newly_shortened)}
+
+
+def excess_shown(verdict: Verdict, refusal: Refusal) -> Excess:
+    """The backend's own figures, where it gives them."""
+    unit = Unit.OUTPUT if refusal.output else refusal.unit
+    in_tokens = refusal.tokens and refusal.tokens + refusal.output
+    return Excess(str(unit), refusal.limit, refusal.size or in_tokens or verdict.size_in(unit))
 
 
 def find_truncation(

@@ -116,8 +116,14 @@ class Guard:
         # From now on the thread reads as full, whatever its size was thought to be.
         window = self.windows.resolve(request, thread.id, now)
         full = window.tokens if window and unit is Unit.TOKENS else 0
-        meter_tokens = max(verdict.sent_tokens, full)
-        verdict = replace(verdict, window=window, meter_tokens=meter_tokens, refusal=refusal)
+        verdict = replace(
+            verdict,
+            window=window,
+            measured_tokens=verdict.sent_tokens,
+            meter_tokens=max(verdict.sent_tokens, full),
+            refusal=refusal,
+            excess=evidence.excess_shown(verdict, refusal),
+        )
         case = Case(
             verdict,
             thread.progress,

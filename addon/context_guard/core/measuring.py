@@ -84,6 +84,7 @@ def measure(
         preamble=preamble,
         by_tool=by_tool.plus(chain(request.preamble, sent)),
         sent_tokens=tokens,
+        measured_tokens=tokens,
         meter_tokens=max(tokens, window.tokens) if window and refused else tokens,
         removed=whole - estimate,
     )

@@ -113,7 +113,7 @@ class Thread:
     ) -> None:
         self.meter.settle(history, anchor, verdict.at)
         self.progress.on_accepted(reply.calls)
-        self.last_reply, self.awaiting = reply.id, 0
+        self.last_reply, self.awaiting, self.by_tool = reply.id, 0, verdict.by_tool
         lessons = self.lessons_of(verdict.request.account)
         lessons.close_attempt(verdict.request)
         lessons.outgrew_window |= verdict.sent_tokens > (verdict.window_tokens or math.inf)

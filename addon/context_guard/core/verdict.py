@@ -13,6 +13,7 @@ from context_guard.core.changes import Changes
 from context_guard.core.items import ATTACHMENTS, Item, Part, TokensByKind
 from context_guard.core.lessons import Attempt
 from context_guard.core.limits import IN_TOKENS, Limits, size_of
+from context_guard.core.losses import Excess, Loss
 from context_guard.core.model import Refusal, Request, Sender, Unit
 from context_guard.core.reasons import Decision, Reason
 from context_guard.core.thresholds import Action, Level, Thresholds
@@ -57,8 +58,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     by_tool: TokensByTool
     sent_tokens: int
     """The best figure for the size of what goes upstream."""
+    measured_tokens: int
+    """The same before any new change."""
     meter_tokens: int
-    """The size before any new change. After a refusal it is at least the window."""
+    """What the policy goes by: the measured size, or after a refusal at least the window."""
     removed: int
     """The tokens that the changes take out."""
     max_output: int = 0
@@ -69,6 +72,20 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The guard has asked for a compaction since the thread last shrank."""
     newly_shortened: bool = False
     refusal: Refusal | None = None
+    excess: Excess | None = None
+    """The limit for which it was refused or newly shortened."""
+    losses: tuple[Loss, ...] = ()
+    """What it has newly lost."""
+
+    @property
+    def why(self) -> str:
+        """The reason for what was done to it, for a person to read."""
+        (action, reason), most = self.decision, self.thresholds.hard_tokens
+        if self.newly_shortened and self.excess and not self.refusal:
+            return f"it had too many {self.excess.on}"
+        stopped = action in (Action.PAUSE, Action.COMPACT) and not self.refusal
+        past = stopped and most and self.meter_tokens >= most
+        return f"it is past hard_tokens ({most:,}), and {reason}" if past else str(reason)
 
     @property
     def by_kind(self) -> TokensByKind:

@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
-from context_guard.clients.mcp import server_of
+from context_guard.clients.mcp import servers_of
 from context_guard.core.items import KIND_LABELS, TokensByKind
 from context_guard.core.model import Kind
 from context_guard.core.thresholds import SHORTENED, Action
 from context_guard.core.tools import TokensByTool
+from context_guard.display import rescues
 from context_guard.display.words import DEEDS, bar
 from context_guard.store.ledger import Entry
 
@@ -26,6 +27,8 @@ class Event(TypedDict):
     tokens: int
     what: str
     why: str
+    limit: dict[str, Any] | None
+    losses: list[str]
 
 
 class Story(TypedDict):
@@ -39,7 +42,7 @@ class Story(TypedDict):
 
 def story(contents: TokensByTool, events: Iterable[Event]) -> Story:
     names = contents.definitions.keys() | contents.outputs.keys()
-    served = ((server, name) for name in names if (server := server_of(name)))
+    served = ((server, name) for name, server in servers_of(names).items())
     return {
         "tools": _shares(contents, zip(names, names, strict=True)),
         "mcp_servers": _shares(contents, served),
@@ -51,18 +54,25 @@ def story(contents: TokensByTool, events: Iterable[Event]) -> Story:
 def event(entry: Entry) -> Event | None:
     """None for a request that went through as it came."""
     what, why = DEEDS[entry.action].long, entry.reason
+    excess, losses = entry.explained.excess, rescues.lines(entry)
     if entry.action == SHORTENED:
         what += f" by {entry.shortened:,} tokens" * bool(entry.shortened)
-        why = "it would not have fitted"
+        why = rescues.over(excess) if excess else "it would not have fitted"
     elif entry.outcome == "overflow":
-        passed_on = entry.action == Action.FORWARD
-        what = "the backend refused it as too large" + f"; {what}" * (not passed_on)
+        cause = f"for its {excess.on}" if excess else "as too large"
+        answer = "passed that on" if entry.action == Action.FORWARD else what
+        what = f"the backend refused it {cause}"
+        figures = f"{rescues.over(excess)}{rescues.window_hint(entry)}. " if excess else ""
+        why = f"{figures}The guard {answer}: {entry.reason}"
+    elif entry.action == Action.FORWARD and losses:
+        what, why = "gave back removed text", ""
     elif entry.action == Action.FORWARD and not entry.is_compaction:
         return None
     if entry.is_compaction:
         ended = "the client compacted"
         what, why = (f"{what}; {ended}", why) if entry.action == SHORTENED else (ended, "")
-    told = Event(at=entry.at, tokens=entry.tokens, what=what, why=why)
+    limit = excess._asdict() if excess else None
+    told = Event(at=entry.at, tokens=entry.tokens, what=what, why=why, limit=limit, losses=losses)
     return None if entry.kind == Kind.SIDE else told
 
 
@@ -96,6 +106,7 @@ def as_text(makeup: TokensByKind, told: Story) -> Iterator[str]:
     yield "\nWhat the guard did"
     for happened in told["events"]:
         yield f"  {clock(happened['at'])}  at {happened['tokens']:,} tokens, {sentence(happened)}"
+        yield from (f"      {loss}" for loss in happened.get("losses", ()))  # Old flows have none.
     if not told["events"]:
         yield "  It has not stepped in."
 

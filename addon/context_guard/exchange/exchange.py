@@ -21,6 +21,8 @@ from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core import shortening
+from context_guard.core.items import Part
+from context_guard.core.losses import Loss
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
 from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
@@ -28,7 +30,7 @@ from context_guard.display.story import Event
 from context_guard.exchange import keeper, log
 from context_guard.exchange.intake import Intake, take_in
 from context_guard.exchange.runtime import Runtime, in_worker_if_large
-from context_guard.store.ledger import entry_for
+from context_guard.store.ledger import Entry, entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
 _SURELY_FITS = 0.99
@@ -68,13 +70,15 @@ class Exchange:
     def __init__(self, runtime: Runtime, head: Head, intake: Intake, verdict: Verdict) -> None:
         client, body = intake.client, intake.body
         self._runtime, self._client, self._head, self._body = runtime, client, head, body
-        self._has_pages = intake.has_pages
+        self._has_pages, self._recalls = intake.has_pages, intake.recalls
         self._appender: Appender | None = None
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
         self.verdict, self._thread = verdict, runtime.guard.thread_of(verdict)
-        self.entry = entry_for(verdict, self._thread.meter, "pending")
+        self.entry = self._entry("pending")
         self.done = False
+        self.backend_error = b""
+        """The refusal as the backend worded it, whatever the client is given in its place."""
         self.local_answer: Rendered | None = None
         """If set, send this to the client and nothing upstream."""
         self.shortened_body: bytes | None = None
@@ -107,6 +111,14 @@ class Exchange:
     def events(self) -> Sequence[Event]:
         return self._runtime.events_of(self._thread)
 
+    def arguments_behind(self, loss: Loss) -> str:
+        """Those of the call whose output was lost. Empty if it was something else."""
+        items = self._body.items
+        call = loss.tool and items[loss.item].call
+        calls = (at for at in range(loss.item, -1, -1) if call and items[at].part is Part.CALL)
+        at = next((at for at in calls if items[at].call == call), None)
+        return "" if at is None else str(self._body.content_of(at))
+
     @property
     def amends_reply(self) -> bool:
         return self._appender is not None
@@ -127,6 +139,7 @@ class Exchange:
         try:
             event = wire.parse_object(payload)
             outcome = self.reader.event(event)
+            self.backend_error = payload if isinstance(outcome, Refusal) else b""
             if outcome is not None and (answer := self._settle(outcome, replaceable)) is not None:
                 assert isinstance(answer, Rendered)
                 opening = () if self.reader.opened else answer.opening
@@ -146,6 +159,7 @@ class Exchange:
         """Read a reply that is not an event stream. Returns what to send instead, if anything."""
         try:
             if status != 200:
+                self.backend_error = body
                 return self._settle(read_status(status, body), replaceable)
             if not body.lstrip().startswith((b"{", b"[")):
                 return self._settle(self._outcome_of_stream(body), replaceable)
@@ -207,7 +221,7 @@ class Exchange:
         elif self._needs_editing or shortening.is_needed(self.verdict):
             size = len(self._body.data)
             self.verdict, self.shortened_body = await in_worker_if_large(size, self._shorten)
-            self.entry = entry_for(self.verdict, self._thread.meter, "pending")
+            self.entry = self._entry("pending")
             if self.verdict.newly_shortened:
                 log.shortened(self.verdict)
 
@@ -292,10 +306,13 @@ class Exchange:
         answer = client.answers[verdict.decision.action](occasion)
         return self.api.writer.render(answer, verdict.request.model)
 
+    def _entry(self, outcome: str, usage: Usage | None = None) -> Entry:
+        return entry_for(self.verdict, self._thread.meter, outcome, usage, self._recalls)
+
     def _close(self, outcome: str, usage: Usage | None = None) -> None:
         self.done = True
         try:
-            self.entry = entry_for(self.verdict, self._thread.meter, outcome, usage)
+            self.entry = self._entry(outcome, usage)
             self._runtime.record(self.entry, self._thread)
         except Exception as error:
             log.fault("a request was not recorded", error)

@@ -1,5 +1,6 @@
 """From a request's body to all that the guard needs in order to assess it."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client
 from context_guard.core.items import Part
+from context_guard.core.losses import Loss
 from context_guard.core.measuring import may_edit
 from context_guard.core.model import Request
 from context_guard.core.thread import Thread
+from context_guard.exchange.recall import newly_recalled
 from context_guard.exchange.runtime import Runtime, in_worker_if_large
 
 
@@ -23,6 +26,8 @@ class Intake(NamedTuple):
     thread: Thread
     has_pages: bool
     """The body is no longer the client's own: it answers the model's recalls."""
+    recalls: Sequence[Loss] = ()
+    """Those of the model's last reply."""
 
 
 async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
@@ -45,9 +50,8 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     def with_pages() -> Intake:
         read = partial(runtime.bodies.read, body.api, head)
         fuller = runtime.recaller.with_pages(body, read, text_only=lessons.text_only_recall)
-        return Intake(
-            client, fuller, _identified(runtime, head, fuller)[1], thread, fuller is not body
-        )
+        _, answered = _identified(runtime, head, fuller)
+        return Intake(client, fuller, answered, thread, fuller is not body, newly_recalled(fuller))
 
     return await in_worker_if_large(size, with_pages)
 

@@ -2,21 +2,21 @@
 
 import logging
 import traceback
-from collections import Counter
 from pathlib import Path
 
 from context_guard.apis.wire import Unreadable
 from context_guard.clients import notices
 from context_guard.clients.mcp import largest_tools
-from context_guard.core.changes import Changes
-from context_guard.core.losses import losses
 from context_guard.core.model import Request
 from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Window
+from context_guard.display import rescues
 from context_guard.display.words import DEEDS
 
 logger = logging.getLogger("context_guard")
+
+_MOST_LOSSES = 3
 
 
 def unread(what: str, error: Exception) -> None:
@@ -34,7 +34,7 @@ def fault(consequence: str, error: Exception) -> None:
 
 
 def describe(verdict: Verdict) -> str:
-    action, reason = verdict.decision
+    action, reason = verdict.decision.action, verdict.why
     cut = f", {verdict.removed:,} tokens shorter" if verdict.removed > 0 else ""
     return f"{notices.gauge(verdict)}; {DEEDS[action].long}{cut}: {reason}{largest_tools(verdict)}"
 
@@ -47,12 +47,11 @@ def announce(verdict: Verdict, routine_level: int | None) -> None:
 
 
 def shortened(verdict: Verdict) -> None:
-    counts = Counter(
-        f"{loss.kind} {loss.what}".strip()
-        for loss in losses(verdict.request, verdict.changes, Changes())
-    )
-    lost = ", ".join(f"{loss}: {count}" for loss, count in counts.items()) or "a shorter reply"
-    _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({lost})")
+    lost = [
+        *map(rescues.line, verdict.losses[:_MOST_LOSSES]),
+        *["..."] * bool(verdict.losses[_MOST_LOSSES:]),
+    ]
+    _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({'; '.join(lost)})")
 
 
 def decision(verdict: Verdict, level: int = logging.WARNING) -> None:

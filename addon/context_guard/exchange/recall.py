@@ -15,6 +15,7 @@ from context_guard.apis.memo import Memo
 from context_guard.apis.pages import Pages
 from context_guard.core.changes import end_of_step
 from context_guard.core.items import ATTACHMENTS, Part
+from context_guard.core.losses import Loss, step_numbers, tools_by_call
 
 _REMEMBERED_PAGES = 200
 _MOST_RECALLS = 200
@@ -74,6 +75,21 @@ class Recaller:
         return self._pages.put(
             key, Edit(pages.search(asked.words) if asked.words else pages.page())
         )
+
+
+def newly_recalled(body: Body) -> list[Loss]:
+    """What the model asked for in its last reply, and can be given."""
+    items, recalled = body.items, []
+    steps, tools = step_numbers(items), tools_by_call(items)
+    found = {short(place): at for at, place in enumerate(body.places)}
+    for call, _ in _recalls(body):
+        handle = steps[call] == steps[-1] and handles.read_call(str(body.content_of(call))).handle
+        if handle and (first := found.get(handle.first)) is not None:
+            item, last = items[first], found.get(handle.last or handle.first, first)
+            kind = "steps" if handle.last else item.part.name.lower()
+            tool = tools.get(item.call, "")
+            recalled.append(Loss("recalled", kind, tool, steps[first], steps[last], 0, 0, first))
+    return recalled
 
 
 def _recalls(body: Body) -> list[tuple[int, int]]:

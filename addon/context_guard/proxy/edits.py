@@ -1,6 +1,8 @@
 """Options edited while the guard runs. mitmweb sends each keystroke as an edit of its own."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,8 @@ class Edits:
     def __init__(self, on_settled: Callable[[], None]) -> None:
         self.in_force: dict[str, Any] = {}
         self._on_settled = on_settled
+        self._before: dict[str, tuple[Any, float]] = {}
+        """What was in force before the typing began, and when the last key was pressed."""
         self._waiting: dict[str, tuple[Any, asyncio.TimerHandle]] = {}
 
     def offer(self, edited: dict[str, Any], current: Settings) -> None:
@@ -34,6 +38,7 @@ class Edits:
         for option, value in edited.items():
             name = OPTIONS[option]
             if _is_safe(name, getattr(current, name), values[name]):
+                self._before[option] = self._value_before(option), time.monotonic()
                 self.in_force[option] = value
             else:
                 timer = asyncio.get_running_loop().call_later(
@@ -44,6 +49,16 @@ class Edits:
     def withdraw(self, option: str) -> None:
         if waiting := self._waiting.pop(option, None):
             waiting[1].cancel()
+
+    def undo(self, option: str) -> None:
+        """A bad keystroke shows that those just before it were only the start of a value."""
+        before = self._value_before(option)
+        self.in_force.pop(option, None)
+        self.in_force |= {} if before is None else {option: before}
+
+    def _value_before(self, option: str) -> Any:
+        value, at = self._before.pop(option, (None, -math.inf))
+        return value if time.monotonic() - at < SETTLE_SECONDS else self.in_force.get(option)
 
     def _settle(self, option: str, value: Any) -> None:
         del self._waiting[option]

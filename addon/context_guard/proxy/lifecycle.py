@@ -13,7 +13,7 @@ from context_guard.exchange.runtime import Runtime
 from context_guard.proxy.bypass import bypasses
 from context_guard.proxy.options import Sources
 from context_guard.settings.errors import SettingsError
-from context_guard.settings.model import Settings
+from context_guard.settings.model import Settings, as_text
 from context_guard.settings.sources import OPTIONS, Resolved
 from context_guard.store.background import Store
 
@@ -28,6 +28,8 @@ class Lifecycle:
         self._resolved: Resolved | None = None
         self._running = False
         self._forgotten_at = 0.0
+        self._refused = ""
+        """Why the last edit was refused, until mitmproxy has taken it back."""
 
     def active(self) -> Runtime | None:
         """The runtime under the latest settings, unless the guard is disabled."""
@@ -46,7 +48,17 @@ class Lifecycle:
         try:
             self.sources.take_edits(edited, self.runtime.settings if self._running else None)
             self._apply(self.sources.read())
+            if self._refused:  # mitmweb itself shows only a red border.
+                settings = self.runtime.settings
+                stays = (
+                    f"{OPTIONS[o]} is {as_text(getattr(settings, OPTIONS[o]))}" for o in edited
+                )
+                logger.warning(
+                    f"ctxguard: {self._refused}. Whatever the field reads, {', '.join(stays)}."
+                )
+                self._refused = ""
         except SettingsError as error:
+            self._refused = str(error) * self._running
             raise exceptions.OptionsError(f"ctxguard: {error}") from None
 
     def start(self) -> None:

@@ -1,24 +1,28 @@
 """What the guard writes on a flow: a mark, a comment, and plain data for filters and the view."""
 
+import re
 from collections import Counter
 from typing import Any
 
 from mitmproxy import http
 from mitmproxy.utils.emoji import emoji
 
+from context_guard.apis import wire
 from context_guard.clients import notices
 from context_guard.core.model import Kind
 from context_guard.core.thresholds import Action, Level
 from context_guard.core.verdict import Verdict
-from context_guard.display import story
-from context_guard.display.words import DEEDS, counted
+from context_guard.display import rescues, story
+from context_guard.display.words import DEEDS, counted, rounded
 from context_guard.exchange.exchange import Exchange
 
 METADATA_KEY = "ctxguard"
 
-_COMMENT_PREFIX = "ctxguard: "
+_OWN_COMMENT = re.compile(r"(?:\S+ )?ctxguard: ")
+_LONGEST_ARGUMENTS, _LONGEST_ERROR = 200, 2000
 _MOST_TURNS = 100
 _SIDE, _UNKNOWN, _HELD = ":white_circle:", ":grey_question:", ":stop_sign:"
+_REFUSED = ":no_entry:"
 _SHORTENED = ":stop_sign_scissors:"
 """A name of our own, so that `~marker stop_sign` finds every intervention."""
 _LEVELS = {
@@ -33,6 +37,7 @@ _MARKS = (
     _UNKNOWN,
     _LEVELS[Level.SOFT],
     _LEVELS[Level.HARD],
+    _REFUSED,
     _SHORTENED,
     _HELD,
 )
@@ -69,7 +74,13 @@ class SocketNotes:
         if entry.kind != Kind.SIDE:
             self._level = max(self._level, verdict.level, key=[*Level].index)
         if entry.kind != Kind.SIDE or self._latest is None:
-            self._latest = _comment(verdict), _record(exchange)
+            before, record = self._latest[1] if self._latest else {}, _record(exchange)
+            # The last rescue stays in view, whatever turns follow it.
+            kept = {key: before[key] for key in ("losses", "backend_error") if before.get(key)}
+            self._latest = (
+                _comment(verdict),
+                record | {k: v for k, v in kept.items() if not record[k]},
+            )
         if exchange.done:
             self._count(exchange)
         comment, record = self._latest
@@ -99,19 +110,41 @@ def _is_routine(turn: dict[str, Any]) -> bool:
 def _write(flow: http.HTTPFlow, mark: str, comment: str, record: dict[str, Any]) -> None:
     """A mark or a comment that the user made stays."""
     flow.metadata[METADATA_KEY] = record
-    if not flow.comment or flow.comment.startswith(_COMMENT_PREFIX):
-        flow.comment = comment and _COMMENT_PREFIX + comment
+    if not flow.comment or _OWN_COMMENT.match(flow.comment):
+        # The size comes first, since the flow list has room for only a few characters.
+        flow.comment = comment and f"{_size(record)} ctxguard: {comment}"
     if flow.marked in _MARKS:
         flow.marked = mark
 
 
 def _record(exchange: Exchange) -> dict[str, Any]:
-    return {**exchange.entry._asdict(), **story.story(exchange.verdict.by_tool, exchange.events)}
+    """Unlike the store, a flow holds its request anyway, so this may quote from the traffic."""
+    calls = [
+        [rescues.line(loss), wire.label(exchange.arguments_behind(loss), _LONGEST_ARGUMENTS)]
+        for loss in exchange.entry.explained.losses
+    ]
+    error = exchange.backend_error[:_LONGEST_ERROR] if exchange.verdict.refusal else b""
+    return {
+        **exchange.entry._asdict(),
+        **story.story(exchange.verdict.by_tool, exchange.events),
+        "losses": calls,
+        "backend_error": wire.label(
+            " ".join(error.decode(errors="replace").split()), _LONGEST_ERROR
+        ),
+    }
+
+
+def _size(record: dict[str, Any]) -> str:
+    tokens, window = record["tokens"], record["window"]
+    return f"{100 * tokens / window:.0f}%" if window else rounded(tokens)
 
 
 def _comment(verdict: Verdict) -> str:
-    action, reason = verdict.decision
+    action, reason = verdict.decision.action, verdict.why
     deed = DEEDS[action].short
+    if verdict.refusal and verdict.excess:
+        deed = f"{deed}, and refused" if action is Action.FORWARD else f"{deed} after a refusal"
+        reason = f"{rescues.over(verdict.excess)}; {reason}"
     if verdict.removed > 0:
         cut = f"shortened by {verdict.removed:,} tokens"
         deed = f"{cut} and {deed}" if action is Action.FORWARD else f"{deed}, {cut}"
@@ -124,6 +157,8 @@ def _mark(verdict: Verdict) -> str:
         return _SIDE
     if verdict.decision.action is not Action.FORWARD:
         return _HELD
-    if verdict.removed:
+    if verdict.refusal:
+        return _REFUSED
+    if verdict.is_edited:
         return _SHORTENED
     return _UNKNOWN if not verdict.window and verdict.level is Level.OK else _LEVELS[verdict.level]

@@ -10,9 +10,13 @@ from mitmproxy.addonmanager import Loader
 
 from context_guard.core.thresholds import Mode
 from context_guard.proxy.edits import Edits
+from context_guard.settings.errors import SettingsError
 from context_guard.settings.model import Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path
 from context_guard.settings.sources import OPTIONS, Resolved, resolve
+
+# mitmweb sends null for what is no number. Only an optional type lets that reach the guard.
+_OPTION_TYPES: dict[type, Any] = {list: Sequence[str], int: int | None}
 
 
 class Sources:
@@ -35,7 +39,7 @@ class Sources:
                 value = _as_option(name, Settings())
                 loader.add_option(
                     option,
-                    Sequence[str] if isinstance(value, list) else type(value),
+                    _OPTION_TYPES.get(type(value), type(value)),
                     value,
                     Settings.model_fields[name].description or "",
                     [mode.value for mode in Mode] if name == "action" else None,
@@ -47,6 +51,7 @@ class Sources:
         declared, in_force = ctx.options._options, self._edits.in_force
         for option in options & self._refused:
             # This is mitmproxy going back to the last keystroke, which may never have applied.
+            self._edits.undo(option)
             declared[option].value = in_force.get(option, optmanager.unset)
         options, self._refused = options - self._refused, set()
         edited = {
@@ -55,6 +60,8 @@ class Sources:
         for option in options:
             self._edits.withdraw(option)
         self._refused = options
+        if unreadable := [OPTIONS[option] for option, value in edited.items() if value is None]:
+            raise SettingsError(f"{unreadable[0]} must be a number")
         resolve(self._at_start | in_force | edited, os.environ, _confdir())
         if live:
             self._edits.offer(edited, live)

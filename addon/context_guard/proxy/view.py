@@ -6,8 +6,9 @@ from typing import Any, cast
 from mitmproxy import contentviews
 
 from context_guard.clients.notices import how_to_set_window
+from context_guard.core.thresholds import SHORTENED
 from context_guard.core.tools import TokensByTool
-from context_guard.display import story
+from context_guard.display import rescues, story
 from context_guard.display.words import DEEDS, bar, threshold
 from context_guard.proxy.notes import METADATA_KEY
 from context_guard.store.ledger import Entry
@@ -43,6 +44,11 @@ def describe(record: dict[str, Any]) -> Iterator[str]:
         yield from map(_turn, map(_entry, turns))
         yield "\nThe latest"
     yield from (f"{name:10}{text}" for name, text in _facts(entry).items())
+    if error := record.get("backend_error"):
+        yield f"\nThe backend's own error\n  {error}"
+    if losses := record.get("losses"):
+        yield "\nLost or recalled, with each call's arguments"
+        yield from (f"  {loss}  {arguments}".rstrip() for loss, arguments in losses)
     yield ""
     yield from story.as_text(entry.by_kind, cast(story.Story, {**_NO_STORY, **record}))
 
@@ -64,12 +70,14 @@ def _facts(entry: Entry) -> dict[str, str]:
         meter = f"{bar(entry.percent / 100, 20)} {entry.percent:.1f}%  {meter}"
         window = f"{entry.window:,} tokens, source: {entry.window_source}"
     used = entry.input_tokens and f"{entry.input_tokens:,} in, {entry.output_tokens:,} out"
+    excess = entry.explained.excess
     soft = threshold(entry.soft_percent, entry.soft_tokens)
     hard = threshold(entry.hard_percent, entry.hard_tokens)
     return {
         "Meter": meter,
         "Level": f"{entry.thresholds.level(entry.tokens, entry.window)} (soft {soft}, hard {hard})",
-        "Decision": f"{entry.action}: {entry.reason}",
+        "Decision": f"{'shorten' if entry.action == SHORTENED else entry.action}: {entry.reason}",
+        **({"Limit": rescues.over(excess) + rescues.window_hint(entry)} if excess else {}),
         **({"Shortened": f"by {entry.shortened:,} tokens"} if entry.shortened else {}),
         "Window": window,
         "Usage": used or "none",

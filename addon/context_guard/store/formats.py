@@ -83,10 +83,11 @@ def _format_3(db: sqlite3.Connection) -> None:
 
 
 def _format_4(db: sqlite3.Connection) -> None:
-    """A thread's limits and changes belong to an account, and a change names a place.
+    """The ledger explains rescues. Lessons belong to an account, and changes name a place.
 
     Neither is known of the old ones until the thread's next request shows them.
     """
+    db.execute("ALTER TABLE ledger ADD COLUMN details TEXT DEFAULT ''")
     _rewrite_threads(db, _thread_4)
 
 

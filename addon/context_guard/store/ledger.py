@@ -1,12 +1,27 @@
 """The record of one request: a row in the store, and plain data on its mitmproxy flow."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.json import decode, encode
+
 from context_guard.core.items import TokensByKind
+from context_guard.core.losses import Excess, Loss
 from context_guard.core.meter import Meter
 from context_guard.core.model import Usage
 from context_guard.core.thresholds import SHORTENED, Thresholds
 from context_guard.core.verdict import Verdict
+
+_MOST_LOSSES = 200
+
+
+class Details(Struct, frozen=True, omit_defaults=True):
+    """Why a request was refused or shortened, what it lost, and what its model got back."""
+
+    excess: Excess | None = None
+    losses: Sequence[Loss] = ()
+    more_losses: int = 0
 
 
 class Entry(NamedTuple):
@@ -17,7 +32,7 @@ class Entry(NamedTuple):
     model: str
     kind: str
     tokens: int
-    """The meter before the request was sent."""
+    """The request's size as it arrived, less what earlier rescues take out of it."""
     tokens_after: int
     """The thread's figure once the exchange was over."""
     input_tokens: int | None
@@ -40,6 +55,19 @@ class Entry(NamedTuple):
     reason: str = ""
     soft_tokens: int | None = None
     hard_tokens: int | None = None
+    details: str = ""
+    """`Details` as JSON, if there are any."""
+
+    @property
+    def explained(self) -> Details:
+        return decode(self.details, type=Details) if self.details else Details()
+
+    @property
+    def upstream(self) -> int:
+        """The tokens that the backend got, or would have got."""
+        return self.input_tokens or (
+            self.by_kind.total if self.action == SHORTENED else self.tokens
+        )
 
     @property
     def thresholds(self) -> Thresholds:
@@ -73,10 +101,19 @@ class Entry(NamedTuple):
         return self.action == SHORTENED and self.outcome == "ok"
 
 
-def entry_for(verdict: Verdict, meter: Meter, outcome: str, usage: Usage | None = None) -> Entry:
+def entry_for(
+    verdict: Verdict,
+    meter: Meter,
+    outcome: str,
+    usage: Usage | None = None,
+    recalls: Sequence[Loss] = (),
+) -> Entry:
     request, window = verdict.request, verdict.window
     settled = meter.history.total + verdict.preamble
     after = meter.size(settled, meter.history.reasoning * request.judged_whole)
+    # A request that was refused lost nothing: the model never saw it.
+    lost = [*recalls, *verdict.losses] if outcome in ("pending", "ok") else []
+    details = Details(verdict.excess, lost[:_MOST_LOSSES], len(lost[_MOST_LOSSES:]))
     return Entry(
         verdict.at,
         request.host,
@@ -84,8 +121,8 @@ def entry_for(verdict: Verdict, meter: Meter, outcome: str, usage: Usage | None 
         request.origin.client,
         request.model,
         str(request.kind),
-        verdict.meter_tokens,
-        after if outcome == "ok" else verdict.meter_tokens,
+        verdict.measured_tokens,
+        after if outcome == "ok" else verdict.measured_tokens,
         usage.input if usage else None,
         usage.output if usage else None,
         window.tokens if window else None,
@@ -98,8 +135,9 @@ def entry_for(verdict: Verdict, meter: Meter, outcome: str, usage: Usage | None 
         if verdict.newly_shortened and outcome != "overflow"
         else str(verdict.decision.action),
         outcome,
-        verdict.removed,
-        str(verdict.decision.reason),
+        verdict.removed + verdict.stored.removed,
+        verdict.why,
         verdict.thresholds.soft_tokens,
         verdict.thresholds.hard_tokens,
+        encode(details).decode() if verdict.excess or lost else "",
     )

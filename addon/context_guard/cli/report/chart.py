@@ -8,12 +8,14 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from context_guard.cli.history import History
+from context_guard.core.limits import IN_TOKENS
 from context_guard.display import story
 from context_guard.store.ledger import Entry
 
 MOST_MARKS = 20
 _MOST_COLUMNS = 120
 _HEADROOM = 1.08
+_LABELS = {"client": "the client sent", "upstream": "went upstream"}
 
 
 class Mark(NamedTuple):
@@ -25,6 +27,7 @@ class Mark(NamedTuple):
 
 class Line(NamedTuple):
     name: str
+    label: str
     tokens: float
     """At the right edge."""
     path: str
@@ -37,17 +40,16 @@ class Chart:
         bounds = [n * len(entries) // count for n in range(count + 1)]
         spans = (entries[bounds[n] : bounds[n + 1]] for n in range(count))
         self._columns = [max(span, key=lambda entry: entry.reached) for span in spans]
-        self.most = max(max(entry.reached, entry.window or 0, 1) for entry in self._columns)
+        walls = [_wall(entry) for entry in entries]
+        self._walls = [next(filter(None, reversed(walls[:end])), None) for end in bounds[1:]]
+        self.most = max(max(e.reached, _from_client(e), e.window or 0, 1) for e in self._columns)
 
     def y(self, tokens: float) -> float:
         return round(max(0, 100 - 100 * tokens / (self.most * _HEADROOM)), 1)
 
     def bands(self) -> list[str]:
-        """A polygon for each kind of content, stacked to the height of the meter. Topmost first."""
-        stacks = [
-            [e.reached * tokens / (e.by_kind.total or 1) for tokens in accumulate(e.by_kind)]
-            for e in self._columns
-        ]
+        """A polygon for each kind of content in what went upstream and its reply. Topmost first."""
+        stacks = [[*accumulate(_held(entry))] for entry in self._columns]
         return [f"0,100 {self._outline(band)} 100,100" for band in zip(*stacks, strict=True)][::-1]
 
     def lines(self) -> list[Line]:
@@ -56,8 +58,17 @@ class Chart:
             "hard": [e.thresholds.hard_at(e.window) for e in self._columns],
             "soft": [e.thresholds.soft_at(e.window) for e in self._columns],
         }
+        if any(entry.shortened for entry in self._entries):
+            heights["wall"] = [*self._walls]
+            heights["client"] = [_from_client(entry) for entry in self._columns]
+            heights["upstream"] = [entry.upstream for entry in self._columns]
         return [
-            Line(name, last, self._outline(value or last for value in tokens))
+            Line(
+                name,
+                _LABELS.get(name, name),
+                last,
+                self._outline(value or last for value in tokens),
+            )
             for name, tokens in heights.items()
             if (last := tokens[-1])
         ]
@@ -78,3 +89,20 @@ class Chart:
             start, at = at, at + len(list(run))
             points.append(f"{start * step:.1f},{y} {at * step:.1f},{y}")
         return " ".join(points)
+
+
+def _held(entry: Entry) -> list[float]:
+    """The request's parts are estimates, scaled to its real size. The reply is the model's text."""
+    parts = [tokens * entry.upstream / (entry.by_kind.total or 1) for tokens in entry.by_kind]
+    parts[1] += max(0, entry.tokens_after - entry.upstream) * (entry.outcome == "ok")
+    return parts
+
+
+def _from_client(entry: Entry) -> int:
+    return entry.upstream + entry.shortened
+
+
+def _wall(entry: Entry) -> int | None:
+    """The limit on tokens that this request met. If none was stated, it is below its size."""
+    excess = entry.explained.excess
+    return (excess.limit or excess.size) if excess and excess.on in IN_TOKENS else None

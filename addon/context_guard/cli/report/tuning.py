@@ -13,12 +13,11 @@ from context_guard.core.window_table import override_for
 from context_guard.core.windows import Source
 from context_guard.display.words import threshold
 from context_guard.settings.model import Settings
+from context_guard.settings.table import bundled_table
 from context_guard.store.ledger import Entry
 
 _CANDIDATES = 50, 60, 65, 69, 75, 80, 85, 90, 95
 _OUTLIER_PERCENT = 50
-_LOWEST_OWN_PERCENT = 33
-"""A client that would compact below this does not know that the window is so small."""
 
 
 class Step(NamedTuple):
@@ -104,9 +103,12 @@ def _sized(histories: list[History], settings: Settings) -> list[_Sized]:
 def _ceiling(threads: list[_Sized]) -> Ceiling:
     last, window = threads[-1].history.last, threads[-1].window
     client = next((client for client in CLIENTS if client.name == last.client), CLIENTS[-1])
-    own = math.floor(round(100 * client.compacts_at(window) / window, 6))
+    # A client goes by the window that it believes in, which need not be the one in force.
+    figures = bundled_table().find(last.model, client.name, last.host)
+    listed = figures and (figures.ceiling if window == figures.ceiling else figures.window)
+    own = math.floor(min(100, round(100 * client.own_threshold(last.model, listed) / window, 6)))
     step = max((step for thread in threads for step in thread.steps), key=lambda s: s.percent)
-    return Ceiling(step, own if own >= _LOWEST_OWN_PERCENT else 100, _in_force(last))
+    return Ceiling(step, own, _in_force(last))
 
 
 def _in_force(entry: Entry) -> str:
@@ -127,11 +129,16 @@ def _trials(threads: list[_Sized], candidates: list[Thresholds]) -> list[Trial]:
 def _peaks(thread: _Sized, floor: float, rules: Thresholds) -> list[float]:
     """Grow a thread by its recorded steps, compacting it whenever the guard would step in."""
     peaks, percent, due = [], 100 * thread.history.entries[0].tokens / thread.window, rules.hard
+    rules = rules._replace(hard_tokens=thread.history.last.hard_tokens)
+
+    def pressure(percent: float) -> float:
+        return rules.pressure(round(percent * thread.window / 100), thread.window) or 0
+
     for step in thread.steps:
         percent += step.percent
-        if percent >= due:
+        if pressure(percent) >= due:
             peaks.append(percent)
-            percent, due = floor, rules.due(floor)
+            percent, due = floor, rules.due(pressure(floor))
     return peaks
 
 

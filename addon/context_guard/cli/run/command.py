@@ -69,6 +69,7 @@ class _Run:
             lines.append(f"the guard stays on port {supervisor.port} while it is used by {users}")
         else:
             shutil.rmtree(self._scratch, ignore_errors=True)
+        lines += supervisor.tally.explanations()
         disabled = leaving and not leaving.enabled
         return [*lines, "disabled, so nothing was guarded" if disabled else str(supervisor.tally)]
 

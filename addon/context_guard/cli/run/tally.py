@@ -1,14 +1,17 @@
 """What passed during a run, for the line at its end."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
 from context_guard.core.reasons import Reason
 from context_guard.core.thresholds import CUES, Action
+from context_guard.display import story
 from context_guard.display.words import counted
 from context_guard.store.ledger import Entry
 
+_MOST_EXPLAINED, _MOST_LOSSES = 3, 5
 _DEEDS = {
     "compacted": "had the agent compact",
     Action.PAUSE: "paused",
@@ -27,6 +30,8 @@ class Tally:
     peak: Entry | None = None
     deeds: Counter[str] = field(default_factory=Counter)
     last: Entry | None = None
+    explained: list[Entry] = field(default_factory=list)
+    """The latest rescues and recalls."""
     _cued: set[str] = field(default_factory=set)
 
     def count(self, entry: Entry) -> None:
@@ -34,7 +39,9 @@ class Tally:
         if entry.kind == Kind.SIDE:
             return
         self.last = entry
-        self.peak = max(self.peak or entry, entry, key=lambda e: (e.share or 0, e.reached))
+        self.peak = max(self.peak or entry, entry, key=lambda e: e.reached)
+        if entry.outcome == "ok" and entry.explained.losses:
+            self.explained = [*self.explained[1 - _MOST_EXPLAINED :], entry]
         self.deeds[entry.action] += 1
         self.deeds["rescued"] += entry.is_rescue
         if entry.action in CUES:
@@ -42,6 +49,12 @@ class Tally:
         elif entry.is_compaction and entry.thread in self._cued:
             self._cued.remove(entry.thread)
             self.deeds["compacted"] += 1
+
+    def explanations(self) -> Iterator[str]:
+        for told in story.events(self.explained):
+            losses, more = told["losses"][:_MOST_LOSSES], len(told["losses"][_MOST_LOSSES:])
+            rest = [f"`ctxguard show` lists {more} more"] * bool(more)
+            yield f"{story.sentence(told)} ({'; '.join(losses + rest)})"
 
     def __str__(self) -> str:
         if not self.requests:

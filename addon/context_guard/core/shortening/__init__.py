@@ -5,11 +5,14 @@ they run in turn on a `Plan` until enough is gone. `links` then mends what those
 result is only a set of changes: `exchange/rewriting.py` carries them out on the request's bytes.
 """
 
+from itertools import chain
+
 from msgspec.structs import replace
 
 from context_guard.core.changes import Changes, as_sent
 from context_guard.core.items import TokensByKind
 from context_guard.core.limits import Limit, Limits, least_output
+from context_guard.core.losses import Excess, Loss, losses
 from context_guard.core.model import Kind, Request, Unit
 from context_guard.core.shortening import goals, links
 from context_guard.core.shortening.plan import Goal, Plan
@@ -45,12 +48,16 @@ def can_fit(verdict: Verdict, limits: Limits) -> bool:
 
 def shortened(verdict: Verdict) -> Verdict:
     """The verdict on the request once it is as short as it has to be, or as it can be."""
+    shorter, excess = verdict, None
     for unit in Unit:
-        if unit is Unit.OUTPUT and goals.is_due(verdict, unit):
-            verdict = _with_less_output(verdict, verdict.limits[unit])
-        elif _is_worthwhile(verdict, unit):
-            verdict = _reaching(verdict, goals.next_goal(verdict, unit))
-    return verdict
+        before = shorter
+        if unit is Unit.OUTPUT and goals.is_due(before, unit):
+            shorter = _with_less_output(before, before.limits[unit])
+        elif _is_worthwhile(before, unit):
+            shorter = _reaching(before, goals.next_goal(before, unit))
+        if shorter is not before and excess is None:
+            excess = goals.excess_over_limit(before, unit)
+    return _explained(shorter, verdict, excess) if excess else verdict
 
 
 def plan(request: Request, goal: Goal, earlier: Changes) -> Changes:
@@ -68,6 +75,15 @@ def plan(request: Request, goal: Goal, earlier: Changes) -> Changes:
 def completed(request: Request, changes: Changes) -> Changes:
     """Those changes, and whatever else they make necessary."""
     return plan(request, Goal(Unit.TOKENS, excess=0, passes=()), changes)
+
+
+def _explained(shorter: Verdict, before: Verdict, excess: Excess) -> Verdict:
+    request, lost = shorter.request, [*losses(shorter.request, shorter.changes, before.changes)]
+    if shorter.max_output:
+        lost.append(Loss("lowered", "reply", "", 0, 0, shorter.max_output, request.max_output))
+    by_tool = replace(shorter.stored.by_tool, largest=shorter.by_tool.largest)
+    by_tool = by_tool.plus(chain(request.preamble, shorter.sent))
+    return replace(shorter, excess=excess, losses=tuple(lost), by_tool=by_tool)
 
 
 def _is_worthwhile(verdict: Verdict, unit: Unit) -> bool:

@@ -3,6 +3,7 @@
 import math
 
 from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit
+from context_guard.core.losses import Excess
 from context_guard.core.model import Kind, Unit
 from context_guard.core.shortening import passes
 from context_guard.core.shortening.plan import Goal
@@ -51,6 +52,12 @@ def as_short_as_it_gets(verdict: Verdict, unit: Unit, limit: Limit) -> Goal:
     """For asking whether the request can fit. That has to be quick, however long it is."""
     goal = _goal(verdict, unit, limit.size, _excess(verdict, unit, limit.size))
     return goal._replace(passes=passes.quickest_for(unit))
+
+
+def excess_over_limit(verdict: Verdict, unit: Unit) -> Excess:
+    limit = verdict.limits.get(unit)
+    stated = (limit.size if limit.stated else None) if limit else verdict.window_tokens
+    return Excess(str(unit), stated, verdict.size_in(unit))
 
 
 def _is_too_large(verdict: Verdict, unit: Unit) -> bool:

@@ -1,0 +1,63 @@
+"""The words for a limit that was met and for what it cost. Every view uses these."""
+
+from context_guard.core.losses import Excess, Loss
+from context_guard.core.model import Unit
+from context_guard.core.windows import Source
+from context_guard.display.words import rounded
+from context_guard.store.ledger import Entry
+
+_SUBJECTS = {
+    "output": "a tool's output",
+    "user": "a user message",
+    "assistant": "a reply",
+    "call": "a call's arguments",
+    "image": "an image",
+    "file": "a file",
+}
+_WINDOW_TOO_LARGE_BELOW = 0.95
+
+
+def over(excess: Excess) -> str:
+    if excess.on == Unit.STALE_REASONING:
+        return "its reasoning no longer matched the shortened history"
+    limit = f"the limit is {excess.limit:,}" if excess.limit else "the limit was not stated"
+    return f"it had {excess.size:,} {excess.on}, and {limit}"
+
+
+def window_hint(entry: Entry) -> str:
+    """Empty unless the backend refused a request that the user's own window has room for."""
+    excess, window = entry.explained.excess, entry.window
+    if not (excess and window and entry.window_source == Source.OVERRIDE):
+        return ""
+    too_large = excess.on == Unit.TOKENS and excess.size < _WINDOW_TOO_LARGE_BELOW * window
+    return f". The window that you set ({window:,}) is too large" * too_large
+
+
+def lines(entry: Entry) -> list[str]:
+    details = entry.explained
+    more = [f"and {details.more_losses:,} more"] * bool(details.more_losses)
+    return [*map(line, details.losses), *more]
+
+
+def line(loss: Loss) -> str:
+    if loss.what == "lowered":
+        return f"lowered the limit on the reply from {loss.of_tokens:,} to {loss.tokens:,} tokens"
+    size = f"{rounded(loss.tokens)} tokens"
+    if loss.what == "cut":
+        size = f"{rounded(loss.tokens)} of {rounded(loss.of_tokens)} tokens"
+        return f"cut the middle of {_subject(loss)}: {size}"
+    if loss.what == "recalled":
+        part = "" if loss.kind in ("image", "file") else "part of "
+        return f"the model recalled {part}{_subject(loss)}"
+    return f"{loss.what} {_subject(loss)}: {size}"
+
+
+def _subject(loss: Loss) -> str:
+    first, last = loss.first_step, loss.last_step
+    steps = f"step {first:,}" if first == last else f"steps {first:,}\N{EN DASH}{last:,}"
+    if loss.kind == "steps":
+        return steps
+    name = _SUBJECTS.get(loss.kind, loss.kind)
+    if loss.tool:
+        name = f"`{loss.tool}`" if loss.kind == "output" else f"{name} of `{loss.tool}`"
+    return f"{name} ({steps if last else 'before the first step'})"
