@@ -22,7 +22,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OF_THE_SYSTEM = "chromium", "curl", "git", "haproxy", "nginx", "tmux", "zsh"
+_OF_THE_SYSTEM = (
+    "chromium",
+    "bash",
+    "curl",
+    "fish",
+    "git",
+    "haproxy",
+    "nginx",
+    "pipx",
+    "tmux",
+    "zsh",
+)
 _NEEDS_MORE = {"need", "shared"}
 _STARTS_PROCESSES = {"start", "ctxguard", "command"}
 

@@ -39,7 +39,7 @@ def report(ctxguard, browser, tmp_path):
 def test_a_rescue_and_a_recall_are_told_in_names_and_numbers(
     guard, backend, ctxguard, shown, report, hostile, tmp_path
 ):
-    backend.window = 20_000
+    backend.window, backend.overflow = 20_000, "llama.cpp"
     proxy = guard(action="rescue")
     caller, step = Caller(proxy.url, "script"), tool_step(samples.logs(30_000), "call_2")
     step[0] |= {"name": hostile[:30], "arguments": '{"path": "secret.log"}'}
@@ -96,7 +96,7 @@ def test_a_refusal_is_shown_at_its_real_size(guard, backend, shown):
 
 
 def test_a_refusal_for_bytes_says_so(guard, backend, shown):
-    backend.most_bytes = 30_000
+    backend.most_bytes = 20_000
     proxy = guard(action="rescue")
     Caller(proxy.url, "script").send(tool_step(samples.logs(15_000)))
     proxy.stop()
@@ -121,7 +121,7 @@ def test_images_removed_from_a_chain_no_longer_count_for_their_tool(guard, backe
     proxy.stop()
     told = shown()
     assert told["tools"][0]["name"] == "read"
-    assert sum(tool["output_tokens"] for tool in told["tools"]) <= told["tokens"]
+    assert sum(tool["output"] for tool in told["tools"]) <= told["tokens"]
 
 
 def test_gemini_cli_gets_no_claim_about_servers_that_its_names_leave_in_doubt():
@@ -147,7 +147,7 @@ def test_the_report_draws_a_first_reply_as_text_and_fits_a_phone(guard, shown, r
     page = report()
     instructions, text = (page.locator(f"polygon.part{n}").bounding_box() for n in (0, 1))
     assert text["height"] > 20 * instructions["height"]
-    assert page.inner_text("#trials .now").split()[1] == "1", "the trial counts the pause"
+    assert page.locator("#trials .now").nth(1).inner_text() == "1", "the trial counts the pause"
     assert page.inner_text("#threads tr:has(a)").split("\t")[1] == f"{shown()['tokens']:,}"
     assert page.locator("a[href='#tuning']").bounding_box()["y"] < 200
     overflow = "tables => tables.map(table => table.getBoundingClientRect().right)"

@@ -60,7 +60,7 @@ def test_the_report_in_a_browser(ctxguard, history, guard, hostile, browser, tmp
     )
     assert (threads, compactions, rescues) == (5, 1, 0) and sent > 300_000
     assert number(browser.inner_text("#jump")) == pytest.approx(80_000, rel=0.01)
-    assert (browser.inner_text("#highest"), browser.inner_text("#in-force")) == ("67%", "60%")
+    assert (browser.inner_text("#highest"), browser.inner_text("#in-force")) == ("70%", "60%")
     assert re.search(r"codex, gpt-5.5\t80,\d+\t70%", browser.inner_text("#ceilings"))
 
     peaks = {
@@ -114,7 +114,8 @@ def test_a_large_reply_before_a_compaction_is_the_largest_step():
     ],
 )
 def test_no_advice_is_above_the_clients_own_threshold(client, window, highest):
-    advice = advise([growing(5000, 5000, client=client, window=window)], Settings())
+    model = "claude-opus-4-6" if client == "claude-code" else "gpt-5.5"
+    advice = advise([growing(5000, 5000, client=client, model=model, window=window)], Settings())
     assert advice.ceilings[0].highest == highest
     assert all(trial.hard <= max(highest, 69) or client == "other" for trial in advice.trials)
 

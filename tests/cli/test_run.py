@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,10 @@ import psutil
 import pytest
 
 from context_guard.cli.run.hosts import Host, exempts, parse_host
-from context_guard.cli.run.processes import servers
+from context_guard.cli.run.processes import Dependants, servers
 from context_guard.cli.run.tally import Tally
+from context_guard.cli.run.way_out import WayOut
+from context_guard.clients import PROGRAMS
 from rig import ROOT
 from rig.agents import ClaudeCode, Codex, OpenCode
 from rig.commands import POST, RUN
@@ -257,21 +260,80 @@ def test_the_command_runs_unguarded_if_the_guard_cannot_start(ctxguard, tmp_path
     assert (run.returncode, run.stdout) == (7, "[]\n") and "running unguarded" in run.stderr
 
 
-def test_a_guard_that_is_killed_comes_back_even_to_a_broken_settings_file(
-    command, backend, tmp_path
+@pytest.mark.parametrize("harm", ["a typo", "no confdir"])
+def test_a_guard_that_is_killed_comes_back_with_its_settings_and_its_ca(
+    command, secure, tmp_path, harm
 ):
-    twice = 'for n in 1 2; do read word; "$@"; done'
-    arguments = *command, *RUN, "sh", "-c", twice, "sh", sys.executable, "-c", POST, backend.url
+    (backend, trust), confdir = secure, tmp_path / "guard"
+    confdir.mkdir()
+    (confdir / "ctxguard.yaml").write_text("windows: {gpt*: 50k}")
+    twice, post = 'for n in 1 2; do read word; "$@"; done', POST.replace("level", "window")
+    arguments = *command, *RUN, "sh", "-c", twice, "sh", sys.executable, "-c", post, backend.url
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(arguments, env=bare_environment(tmp_path), text=True, **pipes) as run:
+    environment = bare_environment(tmp_path, OPENAI_BASE_URL=backend.url, **trust)
+    with subprocess.Popen(arguments, env=environment, text=True, **pipes) as run:
         print(file=run.stdin, flush=True)
-        assert run.stdout.readline() == "ok\n"
-        (tmp_path / "guard/ctxguard.yaml").write_text("hard_percent: [")
-        ((pid, port),) = servers(tmp_path / "guard")
+        assert run.stdout.readline() == "50000\n"
+        if harm == "a typo":
+            (confdir / "ctxguard.yaml").write_text("hard_percent: [")
+        else:
+            shutil.rmtree(confdir)
+        ((pid, port),) = servers(confdir)
         os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: [*servers(tmp_path / "guard")] not in ([], [(pid, port)]))
-        assert run.communicate("\n", 60)[0] == "None\n"
-    assert run.returncode == 0 and len(backend.calls) == 2
+        wait_for(lambda: [*servers(confdir)] not in ([], [(pid, port)]))
+        printed, said = run.communicate("\n", 60)
+    assert (printed, run.returncode) == ("50000\n", 0) and "in 2 requests" in said
+    assert ("The last good settings stayed" in said) == (harm == "a typo")
+
+
+def test_the_command_starts_before_its_guard_is_ready_and_no_row_is_lost(ctxguard, backend):
+    ctxguard("run", "true")  # The first run makes the CA.
+    run = ctxguard("run", sys.executable, "-c", POST, backend.url)
+    assert run.stdout == "ok\n" and json.loads(ctxguard("show", "--json").stdout)["requests"] == 1
+
+
+@pytest.mark.parametrize("route", ["plain", "tls", "tls by a proxy"])
+def test_a_tunnel_serves_the_port_of_a_guard_that_fails_after_the_command_started(
+    ctxguard, backend, secure, start, tmp_path, route
+):
+    ctxguard("run", "true")
+    (tmp_path / "guard/mitmproxy-ca.pem").write_text("Not a key.")
+    url, environ = (backend.url, {}) if route == "plain" else (secure[0].url, secure[1])
+    if "proxy" in route:
+        options = "--proxyauth", "me:pass", "--ignore-hosts", ".*"
+        company = start(Proxy(tmp_path / "company", None, *options, scripts=[]))
+        environ |= {"HTTPS_PROXY": company.url.replace("//", "//me:pass@")}
+    run = ctxguard("run", "--host", url, sys.executable, "-c", POST, url, **environ)
+    assert (run.returncode, run.stdout) == (0, "None\n")
+    assert "could not start" in run.stderr and "passed unguarded" in run.stderr
+    assert "proxy" not in route or "server connect" in company.log
+
+
+def test_the_systems_proxy_is_the_way_out_unless_a_variable_names_one(monkeypatch):
+    monkeypatch.setattr("urllib.request.getproxies", lambda: {"https": "http://system.test:1"})
+    monkeypatch.setattr("urllib.request.proxy_bypass", "inside.test".__eq__)
+    way, hosts = WayOut({}), ("api.test", "inside.test", "127.0.0.1")
+    assert (way.url.hostname, *map(way.is_direct, hosts)) == ("system.test", False, True, True)
+    assert WayOut({"HTTPS_PROXY": "own.test:1"}).url.hostname == "own.test"
+
+
+def test_a_job_that_hides_its_environment_is_a_tool_and_keeps_the_guard(monkeypatch, start):
+    monkeypatch.setattr("context_guard.cli.system.HIDES_ENVIRONMENTS", True)
+    listener = start(socket.create_server(("127.0.0.1", 0)))
+    port = listener.getsockname()[1]
+    job = f"import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)"
+    script = 'env -i "$@" & read word'
+    shell = subprocess.Popen(
+        ["sh", "-c", script, "sh", sys.executable, "-c", job], stdin=subprocess.PIPE
+    )
+    dependants = Dependants(port)
+    dependants.follow(shell.pid)
+    connection, (_, its_port) = listener.accept()
+    with connection:
+        assert dependants.is_tool_at(its_port, PROGRAMS["claude"])
+        shell.communicate(b"\n")
+        assert [name[:6] for name in dependants.names()] == ["python"]
+    wait_for(lambda: not dependants.names())
 
 
 def test_a_server_that_the_guard_cannot_verify_is_left_to_the_command(ctxguard, secure):

@@ -98,7 +98,7 @@ def test_a_refusal_that_is_passed_on_is_marked_as_one(web, browser, backend):
 
 @pytest.mark.skipif(not HAS_VIEWS, reason="content views need mitmproxy 12")
 def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, backend):
-    backend.most_bytes = 60_000
+    backend.most_bytes = 52_000
     caller = Caller(web(action="rescue").url, client="script")
     step = tool_step(samples.logs(30_000))
     step[0] |= {"name": "<b>read_log</b>", "arguments": '{"path": "app.log"}'}

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from context_guard.apis.errors import read_status
 from context_guard.apis.responses import RESPONSES
-from context_guard.core.model import Refusal
+from context_guard.core.model import Refusal, Unit
 from rig.caller import post
 from rig.formats import Step
 
@@ -102,14 +102,14 @@ def test_every_capture_gets_the_right_thread_and_kind(shared, guard, backend, cl
 
 
 def test_reported_errors_and_their_look_alikes(shared):
-    now_refusals = "anthropic, input plus output cap", "anthropic, byte limit"
+    other_limits = "anthropic, input plus output cap", "anthropic, byte limit", "groq TPM"
     for case in json.loads((shared / "errors.json").read_text("utf-8"))["cases"]:
         sent = json.dumps(case.get("body") or case["event"])
         if "event" in case:
             outcome = RESPONSES.reader(None).event(case["event"])
         else:
             outcome = read_status(case["status"], sent.encode())
-        refused = case["overflow"] or case["provider"] in now_refusals
+        refused = case["overflow"] or case["provider"] in other_limits
         assert isinstance(outcome, Refusal) == refused, case["provider"]
         if case["overflow"] and re.search(r"\d{4}", sent):
             assert outcome.unit == "tokens" and str(outcome.limit) in sent, case["provider"]
@@ -119,6 +119,6 @@ def test_errors_that_are_easily_misread(shared):
     cases = json.loads((shared / "wire-cases.json").read_text("utf-8"))
     for case in (case for case in cases if case["kind"] == "error"):
         outcome = read_status(case["status"], json.dumps(case["input"]).encode())
-        found = {"overflow": isinstance(outcome, Refusal)}
+        found = {"overflow": isinstance(outcome, Refusal) and outcome.unit is not Unit.OUTPUT}
         found |= {"limit": outcome.room} if found["overflow"] else {}
         assert found == case["expected"], case["name"]

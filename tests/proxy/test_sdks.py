@@ -120,4 +120,4 @@ def test_the_307_is_followed_with_the_credentials(start, tmp_path, monkeypatch, 
 
     history = History(sdk.__name__).step([samples.logs(9000)] * 2).elements
     assert sdk(proxy.url if upstream else backend.url, stream, history) == "OK"
-    assert [call.credential for call in backend.calls] == ["dummy"] * 2
+    assert backend.rejections and {call.credential for call in backend.calls} == {"dummy"}

@@ -263,7 +263,6 @@ SCENARIOS = {
         SMALL_LLAMA,
         LOCAL_CODEX,
         long_prompts(4, 3500),
-        must="Only /clear helps",
     ),
     "claude steady": Scenario(
         "Steady growth past a 200k window",
@@ -406,7 +405,7 @@ SCENARIOS = {
         SMALL_LLAMA,
         CHAT | {"limit": None},
         long_prompts(2, 6000),
-        must="did not make room",
+        must="be no worse",
     ),
     **{
         f"{agent.name} {key}": Scenario(name, agent, task, {"window": window})

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from context_guard import __version__
-from context_guard.cli import config, line, show, status
+from context_guard.cli import config, line, show, status, system
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.settings.errors import SettingsError
 from context_guard.settings.places import DEFAULT_CONFDIR
@@ -24,6 +24,7 @@ app.add_typer(config_app, name="config")
 
 
 def run_app() -> None:
+    system.write_utf8()
     try:
         app(prog_name="ctxguard")
     except (Problem, SettingsError, OSError) as error:
@@ -48,7 +49,7 @@ def _common(
 ) -> None:
     """Keeps coding agents from dying at the edge of their context window.
 
-    Start with: ctxguard run -- codex
+    Start with: ctxguard install
     """
     context.obj = Setup(confdir.expanduser().absolute())
 
@@ -73,9 +74,30 @@ def _run(
 
     Only model hosts are decrypted, and only this command is told to trust the guard.
     """
-    from context_guard.cli.run.command import run
+    from context_guard.cli.run.entry import run
 
-    raise typer.Exit(run(context.obj, command, host or [], set_ or [], label))
+    raise typer.Exit(run(context.obj.confdir, command, host or [], set_ or [], label))
+
+
+@app.command("install")
+def _install(
+    context: typer.Context,
+    agents: Annotated[
+        list[str] | None, typer.Argument(help="By default, every known agent on PATH.")
+    ] = None,
+) -> None:
+    """Guard agents under their own names, in every new terminal."""
+    from context_guard.cli.install.commands import install
+
+    print(*install(context.obj.confdir, agents or []), sep="\n")
+
+
+@app.command("uninstall")
+def _uninstall(context: typer.Context) -> None:
+    """Undo `install`. The settings and the store are kept."""
+    from context_guard.cli.install.commands import uninstall
+
+    print(*uninstall(context.obj.confdir), sep="\n")
 
 
 @app.command("proxy", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +14,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from context_guard import __version__
-from context_guard.cli import local_server
+from context_guard.cli import local_server, system
+from context_guard.cli.install import checks, wrappers
 from context_guard.cli.run import processes
 from context_guard.cli.run.hosts import MODEL_HOSTS, exemptions, exempts, variable
 from context_guard.cli.run.trust import AGENTS_CA_VARIABLES, CA_FILE
@@ -28,19 +28,21 @@ _COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 
 
 def examine(setup: Setup, environ: Mapping[str, str], url: str | None) -> bool:
-    checks = {
+    subjects = {
         "versions": _versions(),
         "settings": _settings(setup),
         "store": _store(setup),
         "CA": _certificate(setup.confdir / CA_FILE),
         "shell": _shell(setup.confdir / CA_FILE, environ),
+        "wrappers": checks.of_wrappers(setup.confdir),
+        "agents": checks.of_proxies(),
         "run": _guards(setup),
         "mitmproxy": _options(setup),
         "server": local_server.compare(setup, url) if url else iter(()),
     }
     table = Table("", "", Column(overflow="fold"), box=None, show_header=False)
     grades = set()
-    for subject, check in checks.items():
+    for subject, check in subjects.items():
         with suppress(SettingsError):  # Reported once, under settings.
             for grade, text in check:
                 table.add_row(Text(grade, _COLOURS[grade]), subject, text)
@@ -56,8 +58,8 @@ def _versions() -> Iterator[Finding]:
         advice = "mitmweb 11 has CVE-2025-23217 and no content view. Reinstall on Python 3.12+."
         yield Finding("note", advice)
     for command, program in PROGRAMS.items():
-        if shutil.which(command):
-            found = _version_of(command)
+        if path := wrappers.real_program(command):
+            found = _version_of(path)
             if found == program.tested_version:
                 yield Finding("ok", f"{command} {found}")
             else:
@@ -99,7 +101,7 @@ def _store(setup: Setup) -> Iterator[Finding]:
         return
     if path is None:
         yield Finding("note", "state is :memory:, so status and report will be empty. Unset it.")
-    elif path.exists() and path.stat().st_mode & 0o077:
+    elif path.exists() and system.others_can_read(path):
         yield Finding("fail", f"other users can read it. Run: chmod 600 {path}")
     else:
         yield Finding(
@@ -126,7 +128,7 @@ def _certificate(path: Path) -> Iterator[Finding]:
 def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     """For a guard started by hand. `ctxguard run` sets all of this itself."""
     if not re.search(r"127\.0\.0\.1|localhost", variable(environ, "https_proxy")):
-        yield Finding("ok", "HTTPS_PROXY names no local proxy, so start agents with `ctxguard run`")
+        yield Finding("ok", "HTTPS_PROXY names no local proxy, as suits `install` and `run`")
         return
     for name in AGENTS_CA_VARIABLES:
         bundle = Path(environ.get(name, ""))
@@ -141,7 +143,7 @@ def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
 
 def _guards(setup: Setup) -> Iterator[Finding]:
     for pid, port in processes.servers(setup.confdir):
-        names = ", ".join(processes.names_of_dependants(port)) or "nothing"
+        names = ", ".join(processes.Dependants(port).names()) or "nothing"
         yield Finding("note", f"a guard (pid {pid}) is on port {port}, used by {names}")
 
 

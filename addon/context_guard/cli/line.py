@@ -2,8 +2,8 @@
 
 import json
 import os
-import select
 import sqlite3
+import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -77,10 +77,16 @@ def _ago(seconds: float) -> str:
 
 def _session_on_stdin() -> str | None:
     """Claude Code writes it at once. Other callers may leave an idle pipe there."""
-    data = b""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        while not os.isatty(0) and select.select([0], [], [], _STDIN_SECONDS)[0]:
-            if not (chunk := os.read(0, 2**16)) or len(data := data + chunk) > 2**20:
-                break
-        return str(json.loads(data)["session_id"])
+    data = bytearray()
+
+    def read() -> None:
+        with suppress(OSError):
+            while not os.isatty(0) and len(data) < 2**20 and (chunk := os.read(0, 2**16)):
+                data.extend(chunk)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    reader.join(_STDIN_SECONDS)
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(bytes(data))["session_id"])
     return None

@@ -42,7 +42,7 @@ _SUMMARY_MESSAGE = re.compile("|".join(c.summary_message for c in CLIENTS if c.s
 
 
 def agent_named(command: str) -> Program | None:
-    return PROGRAMS.get(Path(command).stem)
+    return PROGRAMS.get(Path(command).stem.lower())
 
 
 def identify(head: Head, body: Body) -> tuple[Client, Request]:

@@ -84,7 +84,19 @@ def _too_long(occasion: Occasion) -> Error:
 class ClaudeCode(Client):
     name = "claude-code"
     program = ClaudeCodeProgram(
-        "claude", "2.1.358", ("api.anthropic.com",), also_runs_as="/claude/versions/"
+        "claude",
+        "2.1.358",
+        ("api.anthropic.com",),
+        also_runs_as="/claude/versions/",
+        errands="-v, accept-program, attach, auth, auto-mode, doctor, gateway, import, install, "
+        "kill, logs, mcp, plugin, plugins, purge, rm, setup-token, stop, ultrareview, update, "
+        "upgrade",
+        embedded_by=(
+            ("Claude Code in VS Code", '"claudeCode.claudeProcessWrapper": {}'),
+            ("Claude Code's ACP adapter", '"env": {{"CLAUDE_CODE_EXECUTABLE": {}}}'),
+            ("The Claude Agent SDK for TypeScript", "pathToClaudeCodeExecutable: {}"),
+            ("The Claude Agent SDK for Python", "ClaudeAgentOptions(cli_path={})"),
+        ),
     )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,

@@ -9,7 +9,7 @@ from context_guard.apis import wire
 from context_guard.apis.base import Answer, Error, Head, Say
 from context_guard.apis.body import Body
 from context_guard.clients.base import RETRYING, Client, Occasion, Words, too_long
-from context_guard.clients.program import Additions, Launch, Program
+from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.thresholds import Action
 
@@ -53,9 +53,9 @@ def _too_long(occasion: Occasion) -> Error:
 
 
 class _Program(Program):
-    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+    def needed_arguments(self, arguments: Sequence[str]) -> Sequence[str]:
         """The shared daemon keeps the environment that it started with."""
-        return [] if "--no-daemon" in launch.arguments else ["--no-daemon"]
+        return [] if "--no-daemon" in arguments else ["--no-daemon"]
 
 
 class Codex(Client):
@@ -64,10 +64,25 @@ class Codex(Client):
         "codex",
         "0.177.3",
         ("api.openai.com", "chatgpt.com"),
-        ("$CODEX_HOME/*.toml", "$HOME/.codex/*.toml", ".codex/config.toml", "/etc/codex/*.toml"),
+        (
+            "$CODEX_HOME/*.toml",
+            "$HOME/.codex/*.toml",
+            ".codex/config.toml",
+            "/etc/codex/*.toml",
+            "$CODEX_HOME/.env",
+            "$HOME/.codex/.env",
+        ),
         ("CODEX_*_BASE_URL",),
         r"/codex-(?:x86_64|aarch64)-[^/]*$",
         "CODEX_CA_CERTIFICATE",
+        errands="-V, agents, apply, archive, cloud, completion, debug, delete, doctor, features, "
+        "exec-server, help, login, logout, mcp, migrate-nfs-db, migrate-rollouts, plugin, "
+        "queue, remote-control, sandbox, unarchive, update, app-server daemon, app-server proxy, "
+        "app-server generate-ts, app-server generate-json-schema",
+        embedded_by=(
+            ("Codex in VS Code", '"chatgpt.cliExecutable": {}'),
+            ("Codex's ACP adapter", '"env": {{"CODEX_PATH": {}}}'),
+        ),
     )
     answers: ClassVar = {
         Action.PAUSE: _notice,

@@ -36,6 +36,8 @@ class CopilotCli(CuedByError):
         ("api.githubcopilot.com", "*.githubcopilot.com"),
         url_variables=("COPILOT_PROVIDER_BASE_URL",),
         also_runs_as="/@github/copilot[^/]*/(?!node_modules/)",
+        errands="-v, app, completion, config, help, instruction, login, lsp, mcp, memories, "
+        "plugin, sandbox, sessions, skill, update, version",
     )
     words = Words(own_limit="COPILOT_PROVIDER_MAX_PROMPT_TOKENS")
     own_texts = "<system_", _SUMMARY_PROMPT

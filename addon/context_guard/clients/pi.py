@@ -26,6 +26,7 @@ class Pi(Client):
         (),
         ("$PI_CODING_AGENT_DIR/models.json", "$HOME/.pi/agent/models.json"),
         also_runs_as="/pi-coding-agent/(?!node_modules/)",
+        errands="-v, --export, --list-models, config, install, list, remove, uninstall, update",
     )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,

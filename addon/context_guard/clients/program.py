@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import escape, glob
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Launch(NamedTuple):
                 for folder in (self.folder, *self.folder.parents):
                     found = (folder / name for name in glob(named, root_dir=folder))  # noqa: PTH207
                     yield from filter(Path.is_file, found)  # A .env may be a secret store's pipe.
-                    if named.startswith("/"):
+                    if Path(named).anchor:
                         break
 
 
@@ -37,6 +37,10 @@ class Additions(NamedTuple):
     variables: Mapping[str, str]
     status_command: str | None
     """Prints a line for a status bar, unless nothing is stored."""
+
+
+def as_acp_server(name: str, argument: str) -> tuple[tuple[str, str]]:
+    return ((f"{name} in an ACP editor, such as Zed", f'"command": {{}}, "args": ["{argument}"]'),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +60,28 @@ class Program:
     name is known, it is rescued at the first."""
     results_as_text: bool = False
     """It may send the results of its actions as user messages."""
+    errands: str = ""
+    """Its subcommands and flags that talk to no model, with commas between them."""
+    embedded_by: tuple[tuple[str, str], ...] = ()
+    """Each editor or SDK that starts it by a path, and its setting, with {} for the path."""
+
+    def is_errand(self, arguments: Sequence[str]) -> bool:
+        """A word after a flag is taken for that flag's value, and so never for a subcommand."""
+        errands = {"--help", "-h", "--version", *self.errands.split(", ")} - {""}
+        own = [*takewhile("--".__ne__, arguments)]
+        flags = {word for word in own if word.startswith("-")}
+        words = [
+            word
+            for before, word in pairwise(["", *own])
+            if word not in flags and (before not in flags or "=" in before)
+        ]
+        return not errands.isdisjoint({*flags, *words[:1], " ".join(words[:2])})
 
     def is_at(self, path: str) -> bool:
         named = re.fullmatch(rf"\.?{self.command}(?:\.\w+)?", Path(path.strip()).name)
-        return bool(named or (self.also_runs_as and re.search(self.also_runs_as, path)))
+        return bool(
+            named or (self.also_runs_as and re.search(self.also_runs_as, Path(path).as_posix()))
+        )
 
     def configuration(self, launch: Launch) -> Iterator[str]:
         """The texts in which it may be told of a base URL."""
@@ -77,8 +99,12 @@ class Program:
         """Why it would fail behind the guard, if it would."""
         return None
 
-    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+    def needed_arguments(self, arguments: Sequence[str]) -> Sequence[str]:
+        """Those without which it would go round any guard."""
         return ()
+
+    def extra_arguments(self, launch: Launch, additions: Additions) -> Sequence[str]:
+        return self.needed_arguments(launch.arguments)
 
     def takes_cues(self, launch: Launch) -> bool:
         """False if its settings forbid it to compact by itself."""

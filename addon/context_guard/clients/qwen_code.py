@@ -28,6 +28,7 @@ class QwenCode(CuedByError):
             "$HOME/.env",
         ),
         also_runs_as="/qwen-code/(?!node_modules/)",
+        errands="-v, auth, board, extensions, hooks, mcp, sandbox, sessions, update",
     )
     words = Words(compact="/compress", own_limit="contextWindowSize")
     folder_sign = "working in the directory: "

@@ -12,6 +12,7 @@ RESCUED_PROGRAMS = (
         "aider",
         "0.86.2",
         config_files=(".aider.conf.yml", "$HOME/.aider.conf.yml", ".env", "$HOME/.env"),
+        errands="--list-models, --models, --upgrade, --update",
         url_variables=("*_API_BASE",),
         results_as_text=True,
     ),
@@ -27,19 +28,26 @@ RESCUED_PROGRAMS = (
         "3.0.76",
         config_files=("$HOME/.cline/data/settings/*.json",),
         also_runs_as="/node_modules/(?:cline|@cline/cli[^/]*)/(?!node_modules/)",
+        errands="-V, auth, config, doctor, mcp, plugin, skill, update, version",
     ),
     _in_python_or_go(
         "crush",
         "0.46.1",
         config_files=("crush.json", ".crush.json", "$HOME/.config/crush/crush.json"),
+        errands="-v, completion, dirs, help, login, logs, models, projects, stats, "
+        "update-providers",
     ),
     _in_node(
         "cn",
         "1.5.47",
         config_files=("$HOME/.continue/config.yaml",),
         also_runs_as="/@continuedev/cli/(?!node_modules/)",
+        errands="-v, checks",
     ),
     _in_python_or_go(
-        "vibe", "3.0.2", config_files=(".vibe/config.toml", "$HOME/.vibe/config.toml")
+        "vibe",
+        "3.0.2",
+        config_files=(".vibe/config.toml", "$HOME/.vibe/config.toml"),
+        errands="-v, --setup",
     ),
 )

@@ -1,6 +1,7 @@
 """Keeping the runtime, and its store, in line with the settings."""
 
 import time
+from collections.abc import Callable
 
 from mitmproxy import ctx, exceptions
 from mitmproxy.proxy import server
@@ -26,6 +27,7 @@ class Lifecycle:
         self.runtime = Runtime(Settings(enabled=False))
         self.sources = Sources(self._reload)
         self._resolved: Resolved | None = None
+        self.on_settings: Callable[[Resolved], None] = lambda _: None
         self._running = False
         self._forgotten_at = 0.0
         self._refused = ""
@@ -47,7 +49,7 @@ class Lifecycle:
         """Raising makes mitmproxy undo the edit that was just made."""
         try:
             self.sources.take_edits(edited, self.runtime.settings if self._running else None)
-            self._apply(self.sources.read())
+            self.apply(self.sources.read())
             if self._refused:  # mitmweb itself shows only a red border.
                 settings = self.runtime.settings
                 stays = (
@@ -79,14 +81,14 @@ class Lifecycle:
 
     def _reload(self) -> None:
         try:
-            self._apply(self.sources.read())
+            self.apply(self.sources.read())
         except SettingsError as error:
             if self._resolved:
                 logger.warning(f"ctxguard: {error}. The last good settings stay.")
             else:
                 logger.error(f"ctxguard: {error}")  # mitmproxy exits on an error at start-up.
 
-    def _apply(self, resolved: Resolved) -> None:
+    def apply(self, resolved: Resolved) -> None:
         for warning in resolved.warnings:
             if not self._resolved or warning not in self._resolved.warnings:
                 logger.warning(f"ctxguard: {warning}")
@@ -94,6 +96,7 @@ class Lifecycle:
             self.runtime.guard.threads, self._forgotten_at = Threads(), time.time()
             self.runtime.keeper = Keeper()
         self._resolved = resolved
+        self.on_settings(resolved)
         self.runtime.apply(resolved.settings)
         self._attach_store()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mitmproxy import connection, http, tls
 
 from context_guard.apis import api_for
-from context_guard.cli.run import processes
+from context_guard.cli.run.processes import Dependants
 from context_guard.clients.program import Launch, Program
 from context_guard.proxy import flows
 from context_guard.proxy.addon import ContextGuard
@@ -17,11 +17,14 @@ _DISTRUST = "The client does not trust", "Certificate verify failed"
 
 class RunGuard(ContextGuard):
     def __init__(
-        self, port: int, agent: Program | None, launch: Launch, warn: Callable[[str], None]
+        self,
+        dependants: Dependants,
+        agent: Program | None,
+        launch: Launch,
+        warn: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self.command_pid: int | None = None
-        self._port, self._agent, self._launch, self._warn = port, agent, launch, warn
+        self._dependants, self._agent, self._launch, self._warn = dependants, agent, launch, warn
         self._from_a_tool: dict[str, bool] = {}
         self._left_alone: set[connection.Address | None] = set()
         self.lifecycle.runtime.on_warning, self.lifecycle.runtime.program = warn, agent
@@ -60,6 +63,6 @@ class RunGuard(ContextGuard):
 
     async def _is_tool(self, client: connection.Client) -> bool:
         if self._agent and client.id not in self._from_a_tool:
-            asked = self._port, client.peername[1], self._agent, self.command_pid
-            self._from_a_tool[client.id] = await asyncio.to_thread(processes.is_from_a_tool, *asked)
+            is_tool_at, port = self._dependants.is_tool_at, client.peername[1]
+            self._from_a_tool[client.id] = await asyncio.to_thread(is_tool_at, port, self._agent)
         return self._from_a_tool.get(client.id, False)

@@ -1,35 +1,25 @@
-"""Going on through a proxy that the user already has."""
+"""An addon that takes mitmproxy out through the user's own proxy, keeping to their NO_PROXY."""
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from mitmproxy import connection, http
 
-from context_guard.cli.run.hosts import Host, exemptions, exempts, variable
-from context_guard.cli.setup import Problem
+from context_guard.cli.run.way_out import WayOut
 
 
 class Chain:
-    """An addon that keeps to the user's NO_PROXY on the way out of the guard."""
-
     def __init__(self, environ: Mapping[str, str]) -> None:
-        found = (variable(environ, name) for name in ("https_proxy", "http_proxy", "all_proxy"))
-        self._proxy = next(filter(None, found), None)
-        self._exemptions = exemptions(environ)
+        self._way = WayOut(environ)
 
     def mitmproxy_options(self) -> dict[str, Any]:
-        if not self._proxy:
+        if not (url := self._way.url):
             return {}
-        url = urlsplit(self._proxy if "://" in self._proxy else f"http://{self._proxy}")
-        if url.scheme not in ("http", "https"):
-            raise Problem(f"your proxy is {url.scheme}://, and the guard chains to http(s):// only")
-        login = f"{unquote(url.username)}:{unquote(url.password or '')}" if url.username else None
         address = url.netloc.rpartition("@")[2]
-        return {"mode": [f"upstream:{url.scheme}://{address}"], "upstream_auth": login}
+        return {"mode": [f"upstream:{url.scheme}://{address}"], "upstream_auth": self._way.login}
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        if self._proxy and any(exempts(entry, [Host(request.host)]) for entry in self._exemptions):
+        if self._way.url and self._way.is_direct(request.host):
             flow.server_conn = connection.Server(address=(request.host, request.port))
             request.headers.pop("proxy-authorization", None)

@@ -1,54 +1,60 @@
-"""Running the command: its environment, its signals, its exit code and the last line."""
+"""One run: its guard, the command's environment, and the last line."""
 
 import os
-import select
 import shlex
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from context_guard.cli.run import environment, trust
+from context_guard.cli import system
+from context_guard.cli.run import environment, launching, trust
 from context_guard.cli.run.hosts import MODEL_HOSTS, configured_hosts, parse_host
 from context_guard.cli.run.plan import Plan, address
 from context_guard.cli.run.supervisor import Supervisor
+from context_guard.cli.run.way_out import WayOut
 from context_guard.cli.setup import Problem, Setup
 from context_guard.clients import agent_named
 from context_guard.clients.program import Additions, Launch
 from context_guard.settings.places import state_path
 from context_guard.store.lookup import RUN_VARIABLE
 
-_FROM_KEYBOARD = signal.SIGINT, signal.SIGQUIT
-_PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _STDERR = 2
 _MOST_NAMED = 3
 
 
-def run(setup: Setup, command: list[str], hosts: list[str], specs: list[str], label: str) -> int:
+def run(
+    setup: Setup,
+    command: list[str],
+    hosts: Sequence[str] = (),
+    specs: Sequence[str] = (),
+    label: str = "",
+    *,
+    forgiven: type[Exception] = OSError,
+) -> int:
+    """After an error that is `forgiven`, the command runs unguarded."""
     _occupy_closed_streams()
     try:
-        guarded = _Run(setup, command, hosts, specs, label)
-    except OSError as error:
-        _say(f"warning: running unguarded: {error}")
-        return _execute(command, os.environ, lambda _: None)
+        guarded = _Run(setup, command, hosts, [*specs], label)
+    except forgiven as error:
+        system.say(f"warning: running unguarded: {error}")
+        launching.become(command)
     try:
-        code = _execute(guarded.command, guarded.environ, guarded.supervisor.watch_over)
+        code = launching.wait_for(guarded.command, guarded.environ, guarded.supervisor.watch_over)
     finally:
         lines = guarded.finish()
     for line in lines:
-        _say(line)
+        system.say(line)
     return code
 
 
 class _Run:
     def __init__(
-        self, setup: Setup, command: list[str], hosts: list[str], specs: list[str], label: str
+        self, setup: Setup, command: list[str], hosts: Sequence[str], specs: list[str], label: str
     ) -> None:
-        self._setup, self._launch = setup, Launch(command[1:], os.environ, Path.cwd())
+        self._setup, self._launch = setup, Launch(command[1:], system.environment(), Path.cwd())
         self._agent = agent_named(command[0])
         found = configured_hosts(self._launch, self._agent)
         self._hosts = [*MODEL_HOSTS, *found, *map(parse_host, hosts)]
@@ -62,31 +68,41 @@ class _Run:
 
     def finish(self) -> list[str]:
         supervisor = self.supervisor
-        leaving = supervisor.finish()
+        leaving, tally = supervisor.finish(), supervisor.tally
         lines = [f"warning: {text}" for text in dict.fromkeys(supervisor.warnings)]
         if leaving and leaving.stays_for:
             users = _listed(leaving.stays_for)
             lines.append(f"the guard stays on port {supervisor.port} while it is used by {users}")
         else:
             shutil.rmtree(self._scratch, ignore_errors=True)
-        lines += supervisor.tally.explanations()
-        disabled = leaving and not leaving.enabled
-        return [*lines, "disabled, so nothing was guarded" if disabled else str(supervisor.tally)]
+        if supervisor.plan.tunnels:
+            return [*lines, "traffic passed unguarded from then on"]
+        if not tally.requests and not (leaving.enabled if leaving else self._enabled):
+            return [*lines, "disabled, so nothing was guarded"]
+        return [*lines, *tally.explanations(), str(tally)]
 
     def _start(self, specs: list[str], label: str) -> None:
         setup, agent, launch, scratch = self._setup, self._agent, self._launch, self._scratch
-        config = setup.settings().config  # A bad setting is reported here, on the terminal.
-        confdir = setup.confdir
-        if not _is_writable(confdir):
-            confdir, specs = scratch, [f"ctxguard_config={config}"] * config.exists() + specs
+        theirs = agent.variables(launch) if agent else launch.environ
+        # What the user has to mend is reported here, before the command has the terminal.
+        resolved, given = setup.settings(), [spec.partition("=")[::2] for spec in specs]
+        options, self._enabled = setup.guard_options(), resolved.settings.enabled
+        WayOut(theirs)
         if agent and (obstacle := agent.obstacle(launch)):
             raise OSError(obstacle)
-        options = setup.guard_options() | dict(spec.partition("=")[::2] for spec in specs)
-        theirs = agent.variables(launch) if agent else os.environ
-        (scratch / trust.ROOTS_FILE).write_bytes(trust.already_trusted(theirs))
+        confdir, config = setup.confdir, resolved.config
+        if not _is_writable(confdir):
+            confdir, specs = scratch, [f"ctxguard_config={config}"] * config.exists() + specs
+        roots = trust.already_trusted(theirs)
+        (scratch / trust.ROOTS_FILE).write_bytes(roots)
         label, *words = (os.fsencode(w).decode(errors="replace") for w in (label, *self.command))
-        plan = Plan(words, self._hosts, specs, str(confdir), str(scratch), label)
+        plan = Plan(words, self._hosts, options, specs, str(confdir), str(scratch), label)
+        options = options | dict(given)
+        has_ca = all((confdir / name).exists() for name in (trust.CA_FILE, trust.KEY_FILE))
         self.supervisor = Supervisor(plan, _port_in(options), setup.confdir)
+        if given or not has_ca:  # Only mitmproxy can check an option, or make a CA.
+            self.supervisor.wait_until_ready()
+        (scratch / trust.BUNDLE_FILE).write_bytes((confdir / trust.CA_FILE).read_bytes() + roots)
 
         route = theirs, address(self.supervisor.port), self._hosts, scratch / trust.BUNDLE_FILE
         ours = (
@@ -113,8 +129,10 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _status_command(state: Path | None) -> str | None:
+    if system.WINDOWS or not state:
+        return None
     line = shlex.join([sys.executable, "-Pm", "context_guard.cli.main", "line"])
-    return f"CTXGUARD_STATE={shlex.quote(str(state.absolute()))} {line}" if state else None
+    return f"CTXGUARD_STATE={shlex.quote(str(state.absolute()))} {line}"
 
 
 def _port_in(options: Mapping[str, str]) -> int:
@@ -124,46 +142,8 @@ def _port_in(options: Mapping[str, str]) -> int:
     return int(port)
 
 
-def _execute(command: list[str], environ: Mapping[str, str], started: Callable[[int], None]) -> int:
-    child, early = None, []
-
-    def pass_on(number: int, _: object = None) -> None:
-        if child is None:
-            early.append(number)
-        # The terminal sends these to the child too, and a second Ctrl-C means "quit" to an agent.
-        elif not (number in _FROM_KEYBOARD and _in_foreground()):
-            child.send_signal(number)
-
-    for number in _PASSED_ON:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup: let it be inherited.
-            signal.signal(number, pass_on)
-    try:
-        child = subprocess.Popen(command, env=environ, close_fds=False)
-    except OSError as error:
-        _say(f"cannot run {command[0]}: {error.strerror}")
-        raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
-    started(child.pid)
-    for missed in early:
-        child.send_signal(missed)
-    code = child.wait()
-    return code if code >= 0 else 128 - code
-
-
-def _in_foreground() -> bool:
-    with suppress(OSError), Path("/dev/tty").open() as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
 def _occupy_closed_streams() -> None:
     """Or a socket would get such a number. The command still finds them closed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
         pass
     os.close(descriptor)
-
-
-def _say(text: str) -> None:
-    """Neither fails nor hangs, whatever has become of stderr."""
-    with suppress(OSError):
-        if select.select([], [_STDERR], [], 1)[1]:
-            os.write(_STDERR, f"ctxguard: {text}\n".encode(errors="replace"))

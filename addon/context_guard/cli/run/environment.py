@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from shlex import quote
 
+from context_guard.cli import system
 from context_guard.cli.run import trust
 from context_guard.cli.run.hosts import Host, exemptions, exempts
 from context_guard.clients.program import Program
@@ -29,7 +30,7 @@ def for_agent(
         if name in ("HTTPS_PROXY", "HTTP_PROXY", agent.ca_variable)
         or (name.lower().endswith("_proxy") and name in environ)
     }
-    return needed | _shell_hooks(environ, needed, bundle.parent)
+    return needed if system.WINDOWS else needed | _shell_hooks(environ, needed, bundle.parent)
 
 
 def _proxy_variables(environ: Mapping[str, str], url: str, hosts: list[Host]) -> dict[str, str]:

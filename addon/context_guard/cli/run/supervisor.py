@@ -1,4 +1,4 @@
-"""Starting a run's server, and starting it again on the same port if it dies."""
+"""Keeping a run's port served: by a guard, by another if that dies, or else by a plain tunnel."""
 
 import socket
 import subprocess
@@ -11,8 +11,18 @@ from pathlib import Path
 
 from msgspec import DecodeError
 
+from context_guard.cli import system
 from context_guard.cli.run import plan
-from context_guard.cli.run.plan import Failed, Leaving, News, Passed, Plan, Ready, Warned
+from context_guard.cli.run.plan import (
+    Configured,
+    Failed,
+    Leaving,
+    News,
+    Passed,
+    Plan,
+    Ready,
+    Warned,
+)
 from context_guard.cli.run.tally import Tally
 from context_guard.cli.setup import Problem
 
@@ -22,30 +32,40 @@ _LEAVE_SECONDS = 10
 
 class Supervisor:
     def __init__(self, first: Plan, port: int, confdir: Path) -> None:
-        """Returns once the server listens. Raises OSError if it cannot be started."""
-        self.port, self.tally = port, Tally()
+        """The port listens at once, so a connection waits for the server, and is never refused."""
+        self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
+        self.port: int = self._socket.getsockname()[1]
+        self.tally, self.plan, self._confdir = Tally(), first, confdir
         self.warnings: list[str] = []
-        self._plan, self._confdir = first, confdir
         self._pid: int | None = None
         self._leaving: Leaving | None = None
-        self._over = False
+        self._ready = self._over = False
+        self._failure = Failed("it exited", by_the_user=False)
         self._lock = threading.Lock()
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._start()
-        news = next(self._news, Failed("it exited", by_the_user=False))
-        if isinstance(news, Failed):
-            self.process.wait()
-            if news.by_the_user:
-                raise Problem(news.cause)
-            raise OSError(f"the guard could not start: {news.cause}")
+
+    def wait_until_ready(self) -> None:
+        for news in self._news:
+            self._hear(news)
+            if self._ready:
+                return
+        self._process.wait()
+        self._socket.close()
+        if self._failure.by_the_user:
+            raise Problem(self._failure.cause)
+        raise OSError(f"the guard could not start: {self._failure.cause}")
 
     def watch_over(self, pid: int) -> None:
-        self._pid, self._plan.resumes = pid, True
+        self._pid = pid
         self._tell(pid)
         self._listener.start()
 
     def finish(self) -> Leaving | None:
         """The server then leaves, or says whom it stays for."""
+        if not self._ready and not self._is_needed():
+            self._over = True
+            self._process.terminate()  # It has served nobody, so there is nothing to wait for.
         with self._lock, suppress(OSError):
             self._over = True
             self._channel.shutdown(socket.SHUT_WR)
@@ -53,54 +73,65 @@ class Supervisor:
             self._listener.join(_LEAVE_SECONDS)
         if not (self._leaving and self._leaving.stays_for):
             with suppress(subprocess.TimeoutExpired):
-                self.process.wait(_LEAVE_SECONDS)
-            self.process.kill()
+                self._process.wait(_LEAVE_SECONDS)
+            self._process.kill()
         return self._leaving
 
+    def _is_needed(self) -> bool:
+        from context_guard.cli.run.processes import Dependants  # Kept off the agent's start.
+
+        return bool(Dependants(self.port).names())
+
     def _start(self) -> None:
-        # Bound here, so that a connection waits for a server that is starting, and is not refused.
-        with socket.create_server(("127.0.0.1", self.port), backlog=1024) as listener:
-            self.port = listener.getsockname()[1]
-            self._channel, theirs = socket.socketpair()
-            command = sys.executable, "-P", "-m", plan.SERVER_MODULE, str(self.port), self._confdir
-            with theirs:
-                self.process = subprocess.Popen(
-                    command,
-                    stdin=theirs.fileno(),
-                    stdout=listener.fileno(),
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-        self._news = _news_on(self._channel)
-        self._tell(self._plan)
+        self._channel, theirs = socket.socketpair()
+        command = sys.executable, "-P", "-m", plan.SERVER_MODULE, str(self.port), str(self._confdir)
+        self._process = system.start_server(command, (theirs, self._socket))
+        self._ready, self._news = False, _news_on(self._channel)
+        threading.Thread(target=_close_after, args=(self._process, theirs), daemon=True).start()
+        self._tell(self.plan)
 
     def _tell(self, message: Plan | int) -> None:
         with suppress(OSError):  # That the server has died shows on the reading side.
             self._channel.sendall(plan.line(message))
 
     def _listen(self) -> None:
-        was_ready = True
         while True:
             for news in self._news:
-                match news:
-                    case Ready():
-                        was_ready = True
-                    case Passed(entry):
-                        self.tally.count(entry)
-                    case Warned(text):
-                        self.warnings.append(text)
-                    case Leaving():
-                        self._leaving = news
-                        return
-            self.process.wait()
-            time.sleep(0 if was_ready else _RETRY_SECONDS)
-            was_ready = False
+                self._hear(news)
+                if self._leaving:
+                    return
+            if self.plan.tunnels:
+                time.sleep(_RETRY_SECONDS)
             with self._lock, suppress(OSError):
                 if self._over:
                     return
+                if not self._ready and not self.plan.tunnels:
+                    self.plan.tunnels = True
+                    self.warnings.append(f"the guard could not start: {self._failure.cause}")
                 self._channel.close()
                 self._start()
                 self._tell(self._pid or 0)
+
+    def _hear(self, news: News) -> None:
+        match news:
+            case Ready(ca):
+                self._ready, self.plan.ca = True, ca
+            case Configured(settings):
+                self.plan.last_good = settings
+            case Failed():
+                self._failure = news
+            case Passed(entry):
+                self.tally.count(entry)
+            case Warned(text):
+                self.warnings.append(text)
+            case Leaving():
+                self._leaving = news
+
+
+def _close_after(process: subprocess.Popen[bytes], its_end: socket.socket) -> None:
+    """On Windows a socket has to stay open here until the server has taken it."""
+    process.wait()
+    its_end.close()
 
 
 def _news_on(channel: socket.socket) -> Iterator[News]:

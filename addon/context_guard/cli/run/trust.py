@@ -8,7 +8,7 @@ import certifi
 
 from context_guard.clients import PROGRAMS
 
-CA_FILE = "mitmproxy-ca-cert.pem"
+CA_FILE, KEY_FILE = "mitmproxy-ca-cert.pem", "mitmproxy-ca.pem"
 ROOTS_FILE, BUNDLE_FILE = "roots.pem", "bundle.pem"
 """In a run's own folder: what the user trusts already, and that with the guard's CA."""
 AGENTS_CA_VARIABLES = tuple(dict.fromkeys(program.ca_variable for program in PROGRAMS.values()))
