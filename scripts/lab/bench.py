@@ -21,7 +21,7 @@ from mitmproxy.version import VERSION
 from lab import commands as costs_of
 from lab import growth, stall, workload
 from lab.litellm_proxy import KEY, litellm_proxy
-from rig import ROOT, tls
+from rig import ROOT, bedrock, tls
 from rig.backend import Backend
 from rig.caller import PATHS, Caller
 from rig.formats import Step
@@ -39,6 +39,10 @@ TRANSPORTS = {
     "Messages": "messages",
     "Chat": "chat",
     "WebSocket": "responses",
+}
+BEDROCK = {
+    "Invoke": "/model/claude/invoke-with-response-stream",
+    "Converse": "/model/claude/converse-stream",
 }
 
 Requests = list[tuple[dict[str, str], bytes]]
@@ -121,12 +125,14 @@ class Bench:
                 waits.append(time.perf_counter() - start)
                 assert caller.listen().response["status"] == "completed"
                 continue
-            path = url + PATHS[TRANSPORTS[transport]]
+            path = url + (BEDROCK.get(transport) or PATHS[TRANSPORTS[transport]])
             with self._http.stream("POST", path, content=body, headers=headers) as reply:
                 chunks = reply.raise_for_status().iter_raw()
                 first = next(chunks)
                 waits.append(time.perf_counter() - start)
-                assert _LAST_WORD.encode() in first + b"".join(chunks), "the reply was cut short"
+                heard = first + b"".join(chunks)
+                heard = str([*bedrock.payloads(heard)]).encode() if transport in BEDROCK else heard
+                assert _LAST_WORD.encode() in heard, "the reply was cut short"
             assert name != "guard" or reply.headers["x-ctxguard-level"] == "ok"
         if caller:
             caller.socket.close()
@@ -179,6 +185,14 @@ def requests(bench: Bench) -> None:
         request_row(
             f"{label}, Responses in zstd", bench.measure("Responses", packed, per_round), None
         )
+
+
+def on_bedrock(bench: Bench) -> None:
+    request_table("Growing thread on Bedrock")
+    size, per_round, target = SIZES["100 KB"]
+    for operation in BEDROCK:
+        costs = bench.measure(operation, workload.on_bedrock(operation, size), per_round)
+        request_row(f"100 KB, {operation}", costs, target)
 
 
 def unseen(bench: Bench) -> None:
@@ -287,6 +301,11 @@ def commands(bench: Bench) -> None:
     table(f"With {costs_of.ROWS:,} rows in the ledger", "Takes", "Target")
     row("`ctxguard line`", f"{line:.0f} ms of CPU, {line / bare:.1f}x a bare Python's", "4x")
     row("`ctxguard report`", f"{seconds:.1f} s and {size / MB:.1f} MB", "10 s and 5 MB")
+    with TemporaryDirectory() as name:
+        unit, *waits = costs_of.run_seconds(Path(name))
+    table("`ctxguard run`", "Seconds", "Of `mitmdump --version`", "Target")
+    for label, seconds, target in zip(("Start", "End"), waits, (0.7, 0.5), strict=True):
+        row(label, f"{seconds:.2f}", against(seconds / unit, target))
 
 
 def litellm(bench: Bench) -> None:
@@ -307,7 +326,7 @@ def litellm(bench: Bench) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (requests, unseen, shortened, stalls, events, scaling, commands)
+        for part in (requests, on_bedrock, unseen, shortened, stalls, events, scaling, commands)
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="not all the tables")

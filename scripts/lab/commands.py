@@ -67,3 +67,18 @@ def _cpu_ms(command: list[str], folder: Path) -> float:
     options = {"env": bare_environment(folder), "cwd": folder, "stdin": subprocess.DEVNULL}
     subprocess.run(command, check=True, capture_output=True, **options)
     return 1000 * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]))
+
+
+def run_seconds(folder: Path) -> list[float]:
+    """Medians for `mitmdump --version`, and for the waits before and after a command."""
+    run, environment = [BIN / "ctxguard", "--confdir", folder, "run"], bare_environment(folder)
+    subprocess.run([*run, "true"], env=environment, capture_output=True, check=True)
+    stamps, rounds = "date +%s.%N; sleep 2; date +%s.%N", []
+    for _ in range(7):
+        before = time.time()
+        subprocess.run([BIN / "mitmdump", "--version"], capture_output=True, check=True)
+        began = time.time()
+        done = subprocess.run([*run, "sh", "-c", stamps], env=environment, capture_output=True)
+        started, ended = map(float, done.stdout.split())
+        rounds.append((began - before, started - began, time.time() - ended))
+    return [*map(statistics.median, zip(*rounds, strict=True))]

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the SSE tokenizer, the readers, shortening and recall.
+"""Coverage-guided fuzzing of the SSE and AWS framings, the readers, shortening and recall.
 
 Arguments go to libFuzzer. The guard catches every exception, so a crash here is a broken property.
 """
@@ -6,17 +6,20 @@ Arguments go to libFuzzer. The guard catches every exception, so a crash here is
 import json
 import logging
 import sys
+from base64 import b64encode
 from contextlib import suppress
 from functools import partial
 
 import atheris
 
 from rig import ROOT
+from rig.bedrock import frame
 from rig.caller import tool_step
 
 with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis import APIS, handles, sse, wire
     from context_guard.apis.base import Head
+    from context_guard.apis.bedrock.frames import EventStream
     from context_guard.apis.bodies import Bodies
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
@@ -66,17 +69,27 @@ SEEDS = [
 
 
 def path(api_index: int) -> str:
-    return next(iter(APIS[api_index].routes))
+    return APIS[api_index].below + next(iter(APIS[api_index].routes))
 
 
 def tokenizer(data: bytes, cut: int) -> None:
     def payloads(chunks: list[bytes]) -> list[bytes]:
-        tokenizer = sse.Tokenizer()
-        events = [event for chunk in chunks for event in sse.split(tokenizer.feed(chunk))]
+        tokenizer = sse.SSE.tokenizer()
+        events = [event for chunk in chunks for event in sse.SSE.split(tokenizer.feed(chunk))]
         assert b"".join(events) + tokenizer.flush() == data
-        return [payload for event in events if (payload := sse.data(event))]
+        return [payload for event in events if (payload := sse.SSE.data(event))]
 
     assert payloads([data]) == payloads([data[:cut], data[cut:]])
+
+
+def frames(data: bytes, api_index: int, cut: int) -> None:
+    """Raw bytes seldom get past a checksum, so they are also tried as a frame's payload."""
+    framing = APIS[api_index].framing
+    if isinstance(framing, EventStream):
+        reply(frame("chunk", {"bytes": b64encode(data).decode()}), api_index, cut)
+        with suppress(wire.Unreadable):
+            for name in ("metadata", "contentBlockStart", "messageStop"):
+                reply(frame(name, wire.parse_object(data)) + data, api_index, cut)
 
 
 def request(data: bytes, api_index: int) -> None:
@@ -109,6 +122,7 @@ def recall(data: bytes) -> None:
 
 def reply(data: bytes, api_index: int, cut: int) -> None:
     body = {"model": "m", "stream": True, "input": [ITEMS[1]], "messages": [ITEMS[1]]}
+    body |= {"anthropic_version": "", "messages": [{"role": "user", "content": PARTS[:1]}]}
     body |= {"contents": CONTENTS, "request": {"contents": CONTENTS}}
     exchange = Offline().ask(path(api_index), body)
     relay = EventRelay(exchange)
@@ -123,6 +137,7 @@ def one_input(raw: bytes) -> None:
     tokenizer(data, cut)
     request(data, api_index)
     recall(data)
+    frames(data, api_index, cut)
     reply(b"data: %b\n\n" % data if cut % 2 else data, api_index, cut)
     with suppress(wire.Unreadable):
         body = wire.parse(data)

@@ -11,6 +11,7 @@ from typing import Any
 
 import zstandard
 
+from rig import bedrock
 from rig.caller import TOOLS, Caller, user
 
 CLIENTS = {"responses": "codex", "messages": "claude", "chat": "opencode"}
@@ -77,6 +78,14 @@ def compressed(
     """As Codex sends them with a ChatGPT sign-in."""
     for headers, body in requests:
         yield headers | {"content-encoding": "zstd"}, zstandard.compress(body)
+
+
+def on_bedrock(operation: str, size: int) -> Iterator[tuple[dict[str, str], bytes]]:
+    for headers, body in growing("messages", size, anthropic_version="bedrock-2023-05-31"):
+        if operation == "Converse":
+            history = json.loads(body)["messages"]
+            body = json.dumps({"messages": [*map(bedrock.as_converse, history)]}).encode()
+        yield headers | {"authorization": f"Bearer {bedrock.TOKEN}"}, body
 
 
 def session(path: Path) -> Iterator[tuple[dict[str, str], bytes]]:

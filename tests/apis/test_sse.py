@@ -11,8 +11,8 @@ BOM = b"\xef\xbb\xbf"
 
 
 def tokenize(chunks):
-    tokenizer = sse.Tokenizer()
-    events = [event for chunk in chunks for event in sse.split(tokenizer.feed(chunk))]
+    tokenizer = sse.SSE.tokenizer()
+    events = [event for chunk in chunks for event in sse.SSE.split(tokenizer.feed(chunk))]
     return events, tokenizer.flush()
 
 
@@ -24,7 +24,7 @@ def cut(stream, points):
 def test_every_event_is_found_however_the_stream_is_chunked(payloads, eol, points):
     stream = b"".join(b"event: x" + eol + b"data: " + payload + eol * 2 for payload in payloads)
     events, rest = tokenize(cut(stream, points))
-    assert [*map(sse.data, events)] == payloads
+    assert [*map(sse.SSE.data, events)] == payloads
     assert b"".join(events) + rest == stream
 
 
@@ -32,13 +32,13 @@ def test_every_event_is_found_however_the_stream_is_chunked(payloads, eol, point
 def test_any_stream_gives_the_same_payloads_whole_or_chunked(stream, data):
     points = data.draw(st.lists(st.integers(0, len(stream))))
     (whole, _), (chunked, rest) = tokenize([stream]), tokenize(cut(stream, points))
-    assert [*filter(None, map(sse.data, chunked))] == [*filter(None, map(sse.data, whole))]
+    assert [*filter(None, map(sse.SSE.data, chunked))] == [*filter(None, map(sse.SSE.data, whole))]
     assert b"".join(chunked) + rest == stream
 
 
 def test_a_byte_order_mark_is_seen_behind_a_line_end_that_was_cut_in_two():
     events, _ = tokenize([b"data: 1\r\n\r", b"\n" + BOM + b"data: 2\r\n\r\n"])
-    assert [*map(sse.data, events)] == [b"1", b"2"]
+    assert [*map(sse.SSE.data, events)] == [b"1", b"2"]
 
 
 def test_only_the_incomplete_event_is_held():
@@ -55,4 +55,4 @@ def test_only_the_incomplete_event_is_held():
     ],
 )
 def test_data(event, payload):
-    assert sse.data(event) == payload
+    assert sse.SSE.data(event) == payload

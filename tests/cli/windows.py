@@ -14,10 +14,9 @@ PYTHON = f"{FOLDER}/python.exe"
 AGENT = """
 import os, sys, urllib.error, urllib.request
 url = os.environ["OPENAI_BASE_URL"] + "/responses"
-request = urllib.request.Request(url, open("body", "rb").read())
 for _ in range(5):
     try:
-        print(urllib.request.urlopen(request).status, *sys.argv[1:], sep="|")
+        print(urllib.request.urlopen(url, open("body", "rb").read()).status, *sys.argv[1:], sep="|")
         sys.exit(7)
     except urllib.error.HTTPError as error:
         if error.code != 307:

@@ -22,14 +22,14 @@ FAILURE = [*OPENING, {"type": "error", "error": {"code": "context_length_exceede
 FAULTS = [
     ("parse", "apis.wire.parse", 0, SUCCESS),
     ("parse mid-stream", "apis.wire.parse", 5, SUCCESS),
-    ("tokenize mid-stream", "apis.sse.split", 1, SUCCESS),
+    ("tokenize mid-stream", "apis.sse.SSE.split", 1, SUCCESS),
     ("estimate", "estimate.text.features", 0, SUCCESS),
     ("estimate mid-stream", "apis.responses.reply.items_of", 0, SUCCESS),
     ("decide", "core.guard.decide", 0, SUCCESS),
     ("decide mid-stream", "core.guard.Guard.on_refusal", 0, FAILURE),
     ("render a pause", "apis.responses.ResponsesWriter.render", 0, SUCCESS),
     ("render mid-stream", "apis.responses.ResponsesWriter.render", 0, FAILURE),
-    ("encode mid-stream", "apis.sse.encode", 0, FAILURE),
+    ("encode mid-stream", "apis.sse.SSE.encode", 0, FAILURE),
     ("store", "store.background.Store.save", 0, [*OPENING, {"type": "error"}]),
     ("write", "store.database.Database.write", 0, [*OPENING, {"type": "error"}]),
 ]

@@ -1,4 +1,4 @@
-"""The stand-in model backend: four APIs over HTTP, and Responses over WebSocket.
+"""The stand-in model backend: four APIs and Bedrock over HTTP, and Responses over WebSocket.
 
 It enforces a window with real o200k_base counts, limits on bytes and images, and the rules for a
 history in `checks`.
@@ -17,7 +17,7 @@ from os.path import commonprefix
 import zstandard
 from aiohttp import web
 
-from rig import checks, formats, refusals
+from rig import bedrock, checks, formats, refusals
 from rig.formats import Step
 
 _APIS = {
@@ -188,6 +188,8 @@ class Backend:
     async def _route(self, request):
         if handler := self.routes.get(request.path, self.handler):
             return await handler(request)
+        if bedrock.PATH.search(request.path):
+            return await bedrock.serve(self, request)
         api = next((api for path, api in _APIS.items() if request.path.endswith(path)), None)
         if request.path.endswith("/accounts/check"):  # Codex asks before using a ChatGPT sign-in.
             account = {

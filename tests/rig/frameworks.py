@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rig import ROOT
+from rig import ROOT, bedrock
 from rig.agents import Agent, ClaudeCode
 
 PYTHON = ROOT / ".cache" / "frameworks" / "bin" / "python"
@@ -40,6 +40,14 @@ class ClaudeSdk(Program):
         claude = ClaudeCode(self.home.parent).connect(url)
         self.environment |= claude.environment
         return super().connect(url, variant=claude.executable)
+
+
+class Boto3(Program):
+    name, script = "boto3", "on_boto3.py"
+
+    def connect(self, url, *, bearer=False, variant="converse"):
+        self.environment |= bedrock.variables(url, bearer=bearer)
+        return super().connect(url, variant=variant)
 
 
 NAMES = {program.name for program in Program.__subclasses__()}

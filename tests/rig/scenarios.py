@@ -5,8 +5,9 @@ from subprocess import CompletedProcess
 
 from rig import samples
 from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
+from rig.clouds import ClaudeCodeOn, OpenCodeOnBedrock
 from rig.formats import Step
-from rig.frameworks import AgentsSdk, ClaudeSdk, LangChain, PydanticAi
+from rig.frameworks import AgentsSdk, Boto3, ClaudeSdk, LangChain, PydanticAi
 from rig.models import FINISHED, PROMPT, with_fact
 from rig.more_agents import Aider, Cline, Continue, Crush, Mini, Vibe
 from rig.survival import Scenario, one_prompt
@@ -23,6 +24,7 @@ THREE_WALLS = {"batches": [[3000]] * 30}, {"window": 30_000}
 # Some agents move an output of over 3,500 tokens into a file.
 TALKATIVE = {"batches": [[2000]] * 15, "chatter": 4000}
 SMALL_STEPS = {"batches": [[2000] * 2] * 20}
+IN_STREAM, STREAMED = {"window": 60_000, "overflow": "event"}, {"variant": "converse_stream"}
 HUGE_STEP = {"batches": [[2000]] * 3 + [[3000] * 26] + [[2000]] * 2}
 
 
@@ -574,6 +576,35 @@ SCENARIOS = {
             several_runs,
         )
         for variant in ("session", "chain")
+    },
+    **{
+        f"{agent.name} bedrock {key} {auth}": Scenario(
+            f"On Bedrock, {label}: {name}",
+            agent,
+            task,
+            backend,
+            options | {"bearer": auth == "bearer"},
+            must="finish"
+            if auth == "bearer" or key in ("wall", "stream", "fits")
+            else "be no worse",
+            under_run=True,
+            settings={"action": "rescue"} if agent is Boto3 and key != "fits" else {},
+        )
+        for auth, label in (("signed", "signed"), ("bearer", "with a bearer token"))
+        for agent, key, name, task, backend, options in (
+            (ClaudeCodeOn, "wall", "the wall is 60k", SMALL_STEPS, {"window": 60_000}, {}),
+            (ClaudeCodeOn, "jump", "one step jumps past it", HUGE_STEP, {"window": 70_000}, {}),
+            (
+                OpenCodeOnBedrock,
+                "stream",
+                "the overflow is inside a stream",
+                SMALL_STEPS,
+                IN_STREAM,
+                {},
+            ),
+            (Boto3, "fits", "steady growth to 80%", SMALL_STEPS, {"window": 100_000}, {}),
+            (Boto3, "rescue", "three times the wall, under `rescue`", *THREE_WALLS, STREAMED),
+        )
     },
     "gemini code assist": Scenario(
         "The wall is 60k, on Code Assist",

@@ -107,6 +107,8 @@ def attempt(scenario, directory, *, guarded=True, **settings):
         backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
         if guarded and scenario.under_run:
             agent.prefix = [BIN / "ctxguard", "--confdir", directory / "guard", *RUN, "--"]
+            own = scenario.settings | settings
+            agent.environment |= {f"CTXGUARD_{name.upper()}": str(own[name]) for name in own}
         proxy = (
             guarded
             and not scenario.under_run

@@ -15,9 +15,11 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from context_guard.apis import sse, wire
+from context_guard.apis import wire
 from context_guard.apis.edits import Content, Edits
+from context_guard.apis.framing import Framing
 from context_guard.apis.sizer import Sizer, texts
+from context_guard.apis.sse import SSE
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Json
 from context_guard.core.items import Item
@@ -175,6 +177,7 @@ class Rendered(NamedTuple):
     events: Sequence[Json]
     opening: Sequence[Json] = ()
     status: int = 200
+    headers: Mapping[str, str] = {}
 
 
 class Appender(ABC):
@@ -194,14 +197,19 @@ class Appender(ABC):
 
 class Writer(ABC):
     appender: ClassVar[type[Appender]]
+    framing: ClassVar[Framing] = SSE
     lost_chain: ClassVar[Rendered | None] = None
     """The error on which the sender of a replayable chain sends its whole history."""
 
     @abstractmethod
     def render(self, answer: Answer, model: str) -> Rendered: ...
 
+    def out_of_stream(self, error_event: bytes) -> Rendered | None:
+        """The same error as a reply of its own, for SDKs that could not read it otherwise."""
+        return None
+
     def stream(self, events: Sequence[Json], *, last: bool) -> bytes:
-        return b"".join(sse.encode(wire.dump(event), event.get("type")) for event in events)
+        return b"".join(map(self.framing.encode, events))
 
 
 class Frames(NamedTuple):
@@ -220,6 +228,17 @@ class Api:
     reader: type[Reader]
     writer: Writer
     frames: Frames | None = None
+    below: str = ""
+    """What else its paths hold, where their endings are too common to go by."""
+    redirectable: bool = True
+    """Its SDKs follow a 307."""
+
+    @property
+    def framing(self) -> Framing:
+        return self.writer.framing
+
+    def serves(self, path: str) -> bool:
+        return path.endswith(tuple(self.routes)) and self.below in path
 
     def kind_at(self, path: str) -> Kind:
         return next(kind for ending, kind in self.routes.items() if path.endswith(ending))

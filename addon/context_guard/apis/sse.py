@@ -2,7 +2,9 @@
 
 import re
 
-from context_guard.apis.wire import MOST_BYTES, Unreadable
+from context_guard.apis import wire
+from context_guard.apis.framing import Framing, Tokenizer
+from context_guard.apis.wire import MOST_BYTES, Json, Unreadable
 
 DONE = b"[DONE]"
 
@@ -11,18 +13,12 @@ _BLANK_LINES = b"\n\n", b"\r\r", b"\n\r"
 _EVENT_END = re.compile(rb"\n\n|[\r\n]\r\n?")
 
 
-class Tokenizer:
-    """Holds back the one incomplete event. Bytes are searched once, however they arrive."""
-
-    def __init__(self) -> None:
-        self.held = bytearray()
-
+class _Tokenizer(Tokenizer):
     def feed(self, chunk: bytes) -> bytes:
-        """The events that `chunk` completes. If this raises, `chunk` is held."""
         held = self.held
         if not held and chunk[-2:] == b"\n\n":
             return chunk
-        start = max(len(held) - 1, 0)
+        start = max(len(held) - 1, 0)  # Bytes are searched once, however they arrive.
         held += chunk
         blank = max(held.rfind(pair, start) for pair in _BLANK_LINES)
         if blank < 0:
@@ -34,28 +30,28 @@ class Tokenizer:
         del held[:end]
         return events
 
-    def flush(self) -> bytes:
-        rest = bytes(self.held)
-        self.held.clear()
-        return rest
+
+class ServerSentEvents(Framing):
+    content_type = "text/event-stream"
+    tokenizer = _Tokenizer
+
+    def split(self, events: bytes) -> list[bytes]:
+        if b"\r" in events:
+            ends = [match.end() for match in _EVENT_END.finditer(events)]
+            pieces = [events[a:b] for a, b in zip([0, *ends], [*ends, len(events)], strict=True)]
+        else:
+            *whole, rest = events.split(b"\n\n")
+            pieces = [*(event + b"\n\n" for event in whole), rest]
+        return pieces if pieces[-1] else pieces[:-1]
+
+    def data(self, event: bytes) -> bytes:
+        # If a chunk ended inside a CRLF, the next event starts with that LF.
+        lines = event.lstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf").splitlines()
+        return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line[:5] == b"data:")
+
+    def encode(self, event: Json) -> bytes:
+        name = b"event: %b\n" % event["type"].encode() if event.get("type") else b""
+        return name + b"data: %b\n\n" % wire.dump(event)
 
 
-def split(events: bytes) -> list[bytes]:
-    """One entry for each event. Joined, they are `events` again."""
-    if b"\r" in events:
-        ends = [match.end() for match in _EVENT_END.finditer(events)]
-        pieces = [events[a:b] for a, b in zip([0, *ends], [*ends, len(events)], strict=True)]
-    else:
-        *whole, rest = events.split(b"\n\n")
-        pieces = [*(event + b"\n\n" for event in whole), rest]
-    return pieces if pieces[-1] else pieces[:-1]
-
-
-def data(event: bytes) -> bytes:
-    # If a chunk ended inside a CRLF, the next event starts with that LF.
-    lines = event.lstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf").splitlines()
-    return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
-
-
-def encode(payload: bytes, name: str | None = None) -> bytes:
-    return (b"event: %b\n" % name.encode() if name else b"") + b"data: %b\n\n" % payload
+SSE = ServerSentEvents()

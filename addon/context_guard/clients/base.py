@@ -174,7 +174,7 @@ def too_long(occasion: Occasion) -> Error:
 
 def signature(occasion: Occasion) -> str:
     """Ends a reworded refusal. No compaction makes room for tools, so it names those."""
-    return f"(ctxguard{largest_tools(occasion.verdict)})"
+    return f"(ctxguard{largest_tools(occasion.verdict)}{occasion.verdict.bearer_hint})"
 
 
 def overloaded(_: Occasion) -> Error:

@@ -48,7 +48,8 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
     )
     return (
         f"{PREFIX} The conversation is too long for {model}: {excess}. "
-        f"It was not recovered automatically, because {reason}{largest_tools(verdict)}.\n\n{remedy}"
+        f"It was not recovered automatically, because {verdict.why}{largest_tools(verdict)}."
+        f"\n\n{remedy}"
     )
 
 

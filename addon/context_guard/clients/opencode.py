@@ -82,7 +82,7 @@ class OpenCode(Client):
         origin = Origin(self.name, wire.identifier(session), _HABITS, attended=False)
         if parent := head.headers.get("x-parent-session-id"):
             origin = replace(origin, started_by=wire.identifier(parent))
-        kind = Kind.TURN if body.fields.get("tools") else Kind.SIDE
+        kind = Kind.TURN if request.has_tools else Kind.SIDE
         return replace(request, origin=origin, kind=kind)
 
     def compacts_at(self, window: int) -> float:

@@ -123,6 +123,8 @@ class Guard:
             meter_tokens=max(verdict.sent_tokens, full),
             refusal=refusal,
             excess=evidence.excess_shown(verdict, refusal),
+            signature_in_the_way=request.signed
+            and shortening.can_fit(replace(verdict, may_be_edited=True), limits),
         )
         case = Case(
             verdict,

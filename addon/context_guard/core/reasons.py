@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from context_guard.core.thresholds import Action
 
+BEARER_HINT = "; it is signed for AWS, and only with a bearer token could it be shortened to fit"
+
 
 class Reason(StrEnum):
     # For a request that arrives.

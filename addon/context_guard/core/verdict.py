@@ -15,7 +15,7 @@ from context_guard.core.lessons import Attempt
 from context_guard.core.limits import IN_TOKENS, Limits, size_of
 from context_guard.core.losses import Excess, Loss
 from context_guard.core.model import Refusal, Request, Sender, Unit
-from context_guard.core.reasons import Decision, Reason
+from context_guard.core.reasons import BEARER_HINT, Decision, Reason
 from context_guard.core.thresholds import Action, Level, Thresholds
 from context_guard.core.tools import TokensByTool
 from context_guard.core.windows import Window
@@ -76,6 +76,12 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The limit for which it was refused or newly shortened."""
     losses: tuple[Loss, ...] = ()
     """What it has newly lost."""
+    signature_in_the_way: bool = False
+    """It was refused, and would be shortened to fit if it were not signed."""
+
+    @property
+    def bearer_hint(self) -> str:
+        return BEARER_HINT * self.signature_in_the_way
 
     @property
     def why(self) -> str:
@@ -85,7 +91,11 @@ class Verdict(Struct, frozen=True, kw_only=True):
             return f"it had too many {self.excess.on}"
         stopped = action in (Action.PAUSE, Action.COMPACT) and not self.refusal
         past = stopped and most and self.meter_tokens >= most
-        return f"it is past hard_tokens ({most:,}), and {reason}" if past else str(reason)
+        return (
+            f"it is past hard_tokens ({most:,}), and {reason}"
+            if past
+            else f"{reason}{self.bearer_hint}"
+        )
 
     @property
     def by_kind(self) -> TokensByKind:

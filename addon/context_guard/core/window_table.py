@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-_VENDOR = re.compile(r"^.*/|^(?:[a-z]+\.)+(?=[a-z])")
+_VENDOR = re.compile(r"^(?:.*/)?(?:(?:[a-z]+|us-gov)\.(?=[a-z]))*")
 _VARIANT = re.compile(
     r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|v\d:\d|v1|latest|default"
     r"|none|minimal|low|medium|x?high|max|(?:ultra)?fast|flex)"

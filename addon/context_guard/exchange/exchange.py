@@ -13,7 +13,7 @@ from collections.abc import Sequence, Set
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from context_guard.apis import sse, wire
+from context_guard.apis import wire
 from context_guard.apis.base import Appender, Head, Rendered, Streaming
 from context_guard.apis.body import Body
 from context_guard.apis.errors import read_status
@@ -137,9 +137,7 @@ class Exchange:
 
     def on_event(self, payload: bytes, replaceable: Replaceable) -> Edit | None:
         try:
-            event = wire.parse_object(payload)
-            outcome = self.reader.event(event)
-            self.backend_error = payload if isinstance(outcome, Refusal) else b""
+            event, outcome = self._read_event(payload)
             if outcome is not None and (answer := self._settle(outcome, replaceable)) is not None:
                 assert isinstance(answer, Rendered)
                 opening = () if self.reader.opened else answer.opening
@@ -182,10 +180,7 @@ class Exchange:
         if self.done:
             return
         try:
-            outcome = self.reader.end()
-            if outcome is None:
-                log.unread("a reply", Unreadable("it was cut short"))
-            self._settle(Failure(dropped=True) if outcome is None else outcome, Replaceable.NOTHING)
+            self._settle(self._ending(), Replaceable.NOTHING)
         except Exception as error:
             self.give_up(error)
 
@@ -201,10 +196,24 @@ class Exchange:
 
     def _outcome_of_stream(self, body: bytes) -> Outcome:
         self.reader.transcript.add(body)
-        payloads = (sse.data(event) for event in sse.split(body) if self.notable.search(event))
-        outcomes = (self.reader.event(wire.parse_object(data)) for data in payloads if data)
+        framing = self.api.framing
+        payloads = map(framing.data, filter(self.notable.search, framing.split(body)))
+        outcomes = (self._read_event(data)[1] for data in payloads if data)
         ending = next((outcome for outcome in outcomes if outcome is not None), None)
-        return ending or self.reader.end() or Failure(dropped=True)
+        return self._ending() if ending is None else ending
+
+    def _read_event(self, payload: bytes) -> tuple[Json, Outcome | None]:
+        event = wire.parse_object(payload)
+        outcome = self.reader.event(event)
+        self.backend_error = payload if isinstance(outcome, Refusal) else b""
+        return event, outcome
+
+    def _ending(self) -> Outcome:
+        """Of a stream in which no event has ended the reply."""
+        outcome = self.reader.end()
+        if outcome is None:
+            log.unread("a reply", Unreadable("it was cut short"))
+        return Failure(dropped=True) if outcome is None else outcome
 
     def _label_thread(self) -> None:
         thread, origin, here = self._thread, self.verdict.request.origin, self._runtime.labels
@@ -239,7 +248,7 @@ class Exchange:
     def _keep_what_was_typed(self) -> None:
         client, body, verdict = self._client, self._body, self.verdict
         keeper, wanted = self._runtime.keeper, self._runtime.settings.keep_messages
-        if verdict.request.origin.habits is None or not verdict.may_be_edited:
+        if verdict.request.origin.habits is None or verdict.thresholds.mode is Mode.WARN:
             return
         if verdict.request.kind is Kind.COMPACTION:
             addition = keeper.addition(client, body, verdict, self._thread, keep_messages=wanted)

@@ -105,7 +105,7 @@ def keeps_whole(client: Client, verdict: Verdict, *, keep_messages: bool) -> boo
     tokens = verdict.request.origin.typed
     if client.keeps_typed:
         return tokens <= client.keeps_typed
-    recorded = keep_messages and verdict.request.origin.habits is not None and verdict.may_be_edited
+    recorded = keep_messages and verdict.request.origin.habits is not None
     return recorded and outlives_summary(tokens, _window(verdict))
 
 

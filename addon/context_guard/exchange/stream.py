@@ -1,6 +1,5 @@
 """Relaying an event stream through an exchange."""
 
-from context_guard.apis import sse
 from context_guard.exchange.exchange import Exchange, Replaceable
 
 
@@ -9,7 +8,8 @@ class EventRelay:
 
     def __init__(self, exchange: Exchange, replaceable: Replaceable = Replaceable.EVENTS) -> None:
         self._exchange, self._replaceable = exchange, replaceable
-        self._tokenizer = sse.Tokenizer()
+        self._framing = exchange.api.framing
+        self._tokenizer = self._framing.tokenizer()
         self._notable = exchange.notable.search
         self._replaced = False
 
@@ -38,9 +38,9 @@ class EventRelay:
         exchange = self._exchange
         if not self._notable(events):
             return events
-        pieces = sse.split(events)
+        pieces = self._framing.split(events)
         for at, event in enumerate(pieces):
-            payload = not exchange.done and self._notable(event) and sse.data(event)
+            payload = not exchange.done and self._notable(event) and self._framing.data(event)
             if payload and (edit := exchange.on_event(payload, self._replaceable)):
                 own = exchange.api.writer.stream(edit.events, last=edit.ends_reply)
                 pieces[at] = own + event * edit.keeps_original

@@ -100,10 +100,16 @@ class Call:
 
     def _redirect(self, request: http.Request, refusal: http.Response) -> None:
         """The body stays, so that a client that does not follow sees the real error."""
-        refusal.status_code, refusal.reason = 307, "Temporary Redirect"
+        exchange, was_streamed = self._exchange, refusal.status_code == 200
+        follows = exchange.api.redirectable or exchange.verdict.request.origin.habits
+        refusal.status_code = 307 if follows else 503  # AWS's SDKs retry a 503.
+        refusal.reason = status_codes.RESPONSES[refusal.status_code]
+        if was_streamed and (error := exchange.api.writer.out_of_stream(exchange.backend_error)):
+            refusal.content = wire.dump(error.body)
+            refusal.headers.update({"content-type": "application/json", **error.headers})
         for wait in ("retry-after", "retry-after-ms"):
             refusal.headers.pop(wait, None)
-        refusal.headers.update(advisory(self._exchange.verdict))
+        refusal.headers.update(advisory(exchange.verdict))
         # Relative, since a proxy in front of the guard may have taken a prefix off the path.
         path, mark, query = request.path.partition("?")
         refusal.headers["location"] = f"./{path.rpartition('/')[2]}{mark}{query}"
@@ -113,12 +119,13 @@ class Call:
         exchange = self._exchange
         if exchange.streaming is Streaming.EVENTS and answer.status == 200:
             events = [*answer.opening, *answer.events]
-            body, content_type = exchange.api.writer.stream(events, last=True), "text/event-stream"
+            body = exchange.api.writer.stream(events, last=True)
+            content_type = exchange.api.framing.content_type
         else:
             in_array = exchange.streaming is Streaming.ARRAY
             body = wire.dump([answer.body] if in_array else answer.body)
             content_type = "application/json"
-        headers = {"content-type": content_type, **advisory(exchange.verdict)}
+        headers = {"content-type": content_type, **answer.headers, **advisory(exchange.verdict)}
         return http.Response.make(answer.status, body, headers)
 
 

@@ -63,4 +63,4 @@ class ChatWriter(base.Writer):
         return Rendered(head | whole | {"usage": usage}, events)
 
     def stream(self, events: Sequence[Json], *, last: bool) -> bytes:
-        return super().stream(events, last=last) + (sse.encode(sse.DONE) if last else b"")
+        return super().stream(events, last=last) + (b"data: %b\n\n" % sse.DONE if last else b"")

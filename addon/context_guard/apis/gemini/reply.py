@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from context_guard.apis import base, sse, wire
+from context_guard.apis import base, wire
 from context_guard.apis.errors import read_error
 from context_guard.apis.gemini.request import items_of, spoken
 from context_guard.apis.replies import hash_of_calls, longest_line_hash
+from context_guard.apis.sse import SSE
 from context_guard.apis.wire import Json
 from context_guard.core.items import Part, TokensByKind
 from context_guard.core.model import Failure, Outcome, Reply, Usage
@@ -24,7 +25,7 @@ class GeminiReader(base.Reader):
 
     def end(self) -> Outcome | None:
         """Its chunks are few and large, so all are parsed."""
-        payloads = filter(None, map(sse.data, sse.split(self.transcript.kept)))
+        payloads = filter(None, map(SSE.data, SSE.split(self.transcript.kept)))
         chunks = [
             wire.parse_object(payload) for payload in payloads if payload.rstrip()[-1:] == b"}"
         ]

@@ -88,13 +88,16 @@ class MessagesReader(base.Reader):
             usage["input_tokens"] = max(0, wire.count(self._usage, "input_tokens") - late)
         self._usage |= usage
 
+    def _events_so_far(self) -> bytes:
+        return self.transcript.kept
+
     def _streamed(self) -> Outcome:
         """The blocks all began empty, and what streamed into them is in the transcript."""
-        kinds = {block["type"] for block in self._blocks}
+        kinds, events = {block["type"] for block in self._blocks}, self._events_so_far()
         blocks = [block for block in self._blocks if block["type"] not in _FILLED]
         for kind in kinds & _FILLED.keys():
-            filling = {key: streamed_text(self.transcript.kept, key) for key in _FILLED[kind]}
+            filling = {key: streamed_text(events, key) for key in _FILLED[kind]}
             blocks.append({"type": kind, **filling})
         calls = any(kind.endswith("tool_use") for kind in kinds)
-        arguments = streamed_text(self.transcript.kept, "partial_json") if calls else ""
+        arguments = streamed_text(events, "partial_json") if calls else ""
         return self.whole(self._message | {"usage": self._usage, "content": blocks}, arguments)

@@ -54,6 +54,7 @@ class MessagesRequests(base.Requests):
         items = request.items
         if forgets or totals(items)[Part.SUMMARY]:
             items = tuple(_ignored(items, forgets_reasoning=forgets))
+        betas = head.headers.get("anthropic-beta"), fields.get("anthropic_beta")
         thread = fields.get("thread") or {}
         parent = thread.get("previous_message_id")
         return replace(
@@ -67,7 +68,7 @@ class MessagesRequests(base.Requests):
             kind=Kind.COMPACTION if fields.get("compaction") else request.kind,
             max_output=wire.output_limit(fields, *self.output_keys),
             opens_turn_with_reasoning=(fields.get("thinking") or {}).get("type") == "enabled",
-            long_context="context-1m" in head.headers.get("anthropic-beta", ""),
+            long_context="context-1m" in str(betas),
             self_managed=any(str(edit.get("type")).startswith("compact") for edit in managing),
         )
 

@@ -31,6 +31,10 @@ _CLOUD_HOSTS = (
     "*.openai.azure.com",
     "*.services.ai.azure.com",
     "*.cognitiveservices.azure.com",
+    "bedrock-runtime.*.amazonaws.com",
+    "bedrock-runtime-fips.*.amazonaws.com",
+    "bedrock-runtime.*.api.aws",
+    "*.bedrock-runtime.*.vpce.amazonaws.com",
     "bedrock-mantle.*.api.aws",
     "aws-external-anthropic.*.api.aws",
     "aiplatform.googleapis.com",
@@ -43,11 +47,12 @@ MODEL_HOSTS = [*map(Host, sorted({*_AGENTS_HOSTS, *bundled_table().hosts, *_CLOU
 
 _URL_VARIABLES = (
     *("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "ANTHROPIC*_BASE_URL"),
+    *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
     *(pattern for program in PROGRAMS.values() for pattern in program.url_variables),
 )
 # TOML, JSON with or without comments, .env files and command lines all say it much alike.
 _BASE_URL = re.compile(
-    r"""(?:base[_-]?url|api[_-]?base|"api")["']?\s*[:= ]\s*["']?(https?://[^\s"',]+)""",
+    r"""(?:base[_-]?url|api[_-]?base|"api"|"endpoint")["']?\s*[:= ]\s*["']?(https?://[^\s"',]+)""",
     re.IGNORECASE,
 )
 _REFERENCE = re.compile(r"(?:\{env:|\$\{?)(\w+)\}?")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
-from context_guard.core.reasons import Reason
+from context_guard.core.reasons import BEARER_HINT, Reason
 from context_guard.core.thresholds import CUES, Action
 from context_guard.display import story
 from context_guard.display.words import counted
@@ -75,9 +75,9 @@ class Tally:
         told = (
             f"{use} in {counted(self.requests, 'request')}; {', '.join(done) or 'did not step in'}"
         )
-        return told + _RESCUE_WOULD_HELP * bool(
-            self.last and self.last.reason == Reason.RESCUE_WOULD_HELP
-        )
+        reason = self.last.reason if self.last else ""
+        told += BEARER_HINT * reason.endswith(BEARER_HINT)
+        return told + _RESCUE_WOULD_HELP * (reason == Reason.RESCUE_WOULD_HELP)
 
 
 def _times(count: int) -> str:

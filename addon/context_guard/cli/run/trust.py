@@ -13,7 +13,7 @@ ROOTS_FILE, BUNDLE_FILE = "roots.pem", "bundle.pem"
 """In a run's own folder: what the user trusts already, and that with the guard's CA."""
 AGENTS_CA_VARIABLES = tuple(dict.fromkeys(program.ca_variable for program in PROGRAMS.values()))
 CA_VARIABLES = *AGENTS_CA_VARIABLES, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
-_ALSO_IF_SET = ("CURL_CA_BUNDLE",)
+_ALSO_IF_SET = "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"
 
 
 def already_trusted(environ: Mapping[str, str]) -> bytes:
