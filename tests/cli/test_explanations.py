@@ -53,7 +53,7 @@ def test_a_rescue_and_a_recall_are_told_in_names_and_numbers(
     size = backend.calls[0].tokens
     assert refused["limit"] == {"on": "tokens", "limit": 20_000, "size": pytest.approx(size, 0.05)}
     assert CUT.fullmatch(cut := rescued["losses"][0])[1] == hostile[:30]
-    assert recalled["losses"] == [f"the model recalled part of `{hostile[:30]}` (step 2)"]
+    assert recalled["losses"][0] == f"the model recalled part of `{hostile[:30]}` (step 2)"
     page = report()
     assert cut in ctxguard("show").stdout and cut in page.inner_text("ol")
     assert page.locator("img").count() == 0

@@ -74,10 +74,12 @@ def test_installed_by_pipx_it_saves_a_task_in_each_shell_and_survives_its_remova
             capture_output=True,
             text=True,
             start_new_session=True,
+            timeout=90,
         )
 
     def finishes(shell, command):
-        backend.window, backend.model = 60_000, Task([[9000] * 8])
+        backend.window, backend.model = 70_000, Task([[2000]] * 3 + [[9000] * 9, [100]])
+        backend.most_calls = len(backend.calls) + 30
         backend.model.prepare(codex.work)
         return FINISHED in type_in(shell, f"{command} '{PROMPT}'").stdout and backend.model.done
 

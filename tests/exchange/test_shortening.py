@@ -383,3 +383,10 @@ def test_the_prompt_cache_breaks_seldom():
         thread.sent()
     accepted = [call.items for call in thread.backend.calls if not call.error]
     assert 3 <= sum(now[: len(before)] != before for before, now in pairwise(accepted)) <= 10
+
+
+@pytest.mark.parametrize("limit", [{"most_bytes": 20_000}, {"window": 10_000}])
+def test_a_second_try_cuts_the_newest_output_further_and_does_not_fold_it(limit):
+    thread = Rescue("responses", **limit)
+    thread.history.step([samples.logs(15_000)])
+    assert 5000 < thread.sent().tokens < 10_000 and thread.backend.rejections == 2

@@ -58,6 +58,8 @@ class Agent:
     name = ""
     shuns_loopback = False
     """It uses no proxy for a loopback address."""
+    tls_variable = ""
+    """Set if it insists on TLS. It names the CA to trust."""
 
     def __init__(self, directory):
         self.home, self.work = directory / "home", directory / "work"

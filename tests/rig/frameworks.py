@@ -44,6 +44,7 @@ class ClaudeSdk(Program):
 
 class Boto3(Program):
     name, script = "boto3", "on_boto3.py"
+    tls_variable = "AWS_CA_BUNDLE"
 
     def connect(self, url, *, bearer=False, variant="converse"):
         self.environment |= bedrock.variables(url, bearer=bearer)

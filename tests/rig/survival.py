@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
 from typing import NamedTuple
 
-from rig import ROOT
+from rig import ROOT, tls
 from rig.agents import Codex
 from rig.backend import Backend
 from rig.commands import RUN
@@ -104,7 +104,11 @@ def attempt(scenario, directory, *, guarded=True, **settings):
     task.prepare(agent.work)
     scripts = [ADDON, *[ROOT / "tests/rig/strangers.py"] * scenario.stranger]
     with ExitStack() as stack:
-        backend = stack.enter_context(Backend(task, most_calls=MOST_CALLS, **scenario.backend))
+        backend = Backend(task, most_calls=MOST_CALLS, **scenario.backend)
+        if agent.tls_variable:
+            backend.tls, ca = tls.server_context(directory)
+            agent.environment[agent.tls_variable] = str(ca)
+        stack.enter_context(backend)
         if guarded and scenario.under_run:
             agent.prefix = [BIN / "ctxguard", "--confdir", directory / "guard", *RUN, "--"]
             own = scenario.settings | settings

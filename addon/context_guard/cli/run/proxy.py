@@ -75,7 +75,7 @@ class Proxy:
             with system.locked(self._confdir / _LOG_FILE):
                 certs.CertStore.from_store(self._confdir, options.CONF_BASENAME, options.KEY_SIZE)
             self.ca = (self._confdir / trust.KEY_FILE).read_bytes()
-        copy = self._scratch / trust.KEY_FILE
+        copy = self._scratch / "key.pem"
         copy.write_bytes(self.ca)
         try:
             return certs.CertStore.from_files(copy, self._scratch / "dhparam.pem")

@@ -1,5 +1,6 @@
 """The changes to one request while they are being chosen."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from types import MappingProxyType
@@ -128,11 +129,17 @@ class Plan:
                 return
             item, now = self.items[at], self.now(at)
             if now.tokens > least_tokens and (size := self.size_of(now)):
-                enough = int(now.tokens * (1 - (target - self.removed) / size)) - 2
-                tokens = max(least_tokens, enough) - MARKER_TOKENS
-                characters = max(2, item.length * tokens // item.tokens)
+                least = max(2, item.length * (least_tokens - MARKER_TOKENS) // item.tokens)
+                characters = self._longest_cut(item, least, size - (target - self.removed))
                 if self.size_of(changed(item, characters)) < size:
                     self.keep(at, characters)
+
+    def _longest_cut(self, item: Item, least: int, size: int) -> int:
+        """The most characters that leave it no larger than `size`, but never under `least`."""
+        if self.size_of(changed(item, least)) >= size:
+            return least
+        lengths = range(least, item.length)
+        return least + bisect_right(lengths, size, key=lambda n: self.size_of(changed(item, n))) - 1
 
     def fold(self, last: int, fold: Fold, *, least_gain: int = 1) -> None:
         """Folds up to the step of that item, unless the note would cost as much as it saves."""
