@@ -13,8 +13,9 @@ import pytest
 
 from context_guard.core.windows import Basis, Scope
 from context_guard.store.database import KEEP_SECONDS, VERSION, Database
-from rig import ROOT
-from rig.caller import Caller
+from rig import ROOT, formats, samples
+from rig.caller import Caller, tool_step, user
+from rig.offline import Offline
 from rig.proxy import BIN, Proxy, wait_for
 from rig.rules import SCRIPT, Driver, item
 
@@ -120,6 +121,21 @@ def test_a_file_in_format_2_opens_whole(path):
     assert (refused.reason, refused.hard_tokens) == ("the backend refused the turn", None)
     assert (thread.lessons_of("a").limits["tokens"].size, thread.labels.folder) == (11_859, "")
     assert sorted(fact.tokens for fact in windows.values()) == [48, 11_860]
+
+
+def test_a_thread_of_format_3_goes_on_with_its_cut(path):
+    run_sql(path, (ROOT / "tests/fixtures/store-3.sql").read_text())
+    with Database(path) as database:
+        (thread,), rows = database.threads(0), database.ledger(0)
+    assert [row.outcome for row in rows] == ["overflow", "ok"]
+    guard = Offline(action="rescue")
+    guard.runtime.clock = lambda: rows[-1].at + 1
+    guard.runtime.guard.threads.adopt(thread)
+    history = [user("Go."), *tool_step(samples.logs(30_000)), *tool_step("a", "call_2")]
+    body = Caller("", "script").body(input=history)
+    exchange = guard.ask("responses", body, {"thread-id": "cut"}, thread.host)
+    sent = formats.read(json.loads(exchange.shortened_body)["input"])[1]
+    assert sent == pytest.approx(rows[-1].input_tokens, rel=0.03)
 
 
 def test_the_commands_read_that_file_before_any_guard_has(path):

@@ -6,10 +6,10 @@ import pytest
 
 from rig import samples
 from rig.agents import Codex
-from rig.caller import PATHS, Caller, get
+from rig.caller import PATHS, Caller, get, user
 from rig.histories import History
 from rig.proxy import BIN, Proxy, bare_environment, free_port
-from rig.servers import llama_server, ollama, write_model
+from rig.servers import STRICT_TEMPLATE, llama_server, ollama, write_model
 
 EVERY_API = pytest.mark.parametrize("api", PATHS)
 
@@ -68,6 +68,18 @@ def test_on_ollama_a_task_is_then_shortened_and_keeps_its_start(start, before, m
     last = proxy.ledger()[-1]
     assert int(heard.headers["x-ctxguard-shortened"]) > 3000
     assert last.input_tokens == pytest.approx(last.by_kind.total, rel=0.2)
+
+
+def test_a_strict_chat_template_accepts_a_folded_history(start, before, model):
+    url = start(llama_server(model, 4096, template=STRICT_TEMPLATE))
+    caller, history = Caller(before(url, action="rescue").url, "other", "chat"), History("chat")
+    assert Caller(url, "other", "chat").send([user("a"), user("b")], tools=[]).status >= 400
+    for n in range(24):
+        history.step([samples.prose(300, n)])
+        caller.history = (history if n % 5 else history.answer().typed(f"Order {n}.")).elements
+        heard = caller.post(caller.body(tools=[], max_tokens=5))
+        assert heard.status == 200, heard.raw
+    assert int(heard.headers["x-ctxguard-shortened"]) > 2500
 
 
 def test_codex_on_ollamas_default_window_is_told_at_its_first_request(

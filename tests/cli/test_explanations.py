@@ -85,6 +85,18 @@ def test_the_exit_line_explains_a_rescue_or_offers_one(ctxguard, backend, tmp_pa
     assert told.search(run.stderr) and (run.returncode == 0) == (action == "rescue")
 
 
+def test_a_rescued_agents_own_programs_keep_their_refusals(ctxguard, backend, tmp_path):
+    backend.window = 20_000
+    steps = [user("Go."), *tool_step(samples.logs(30_000)), *tool_step("a", "call_2")]
+    (tmp_path / "body").write_text(json.dumps(Caller("", "script").body(input=steps)))
+    post = f"import httpx; print(httpx.post('{backend.url}/v1/responses', "
+    post += "content=open('body').read(), follow_redirects=True).status_code, flush=True)"
+    child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {post!r}])"
+    (agent := tmp_path / "mini").write_text(f"#!{sys.executable}\n{post}\n{child}")
+    agent.chmod(0o755)
+    assert ctxguard("run", agent, OPENAI_BASE_URL=backend.url).stdout == "200\n400\n"
+
+
 def test_a_refusal_is_shown_at_its_real_size(guard, backend, shown):
     backend.window = 50_000
     proxy = guard(windows="gpt*=200k")

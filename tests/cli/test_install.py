@@ -84,7 +84,7 @@ def test_installed_by_pipx_it_saves_a_task_in_each_shell_and_survives_its_remova
         return FINISHED in type_in(shell, f"{command} '{PROMPT}'").stdout and backend.model.done
 
     pipx("install", "--pip-args=--no-compile", source)
-    commands = "codex exec --skip-git-repo-check", "claude -p"
+    commands = "codex exec --skip-git-repo-check", "claude --allowedTools=Bash -p"
     assert not any(finishes("bash", command) for command in commands)
     for shell in ("bash", "zsh", "fish"):
         assert "Added a line" in type_in(shell, "ctxguard install").stdout

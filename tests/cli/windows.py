@@ -80,9 +80,10 @@ def test_a_wrapper_guards_its_agent_and_uninstall_restores_the_path(ctxguard, wi
         return wine("reg", "query", "HKCU\\Environment", "/v", "Path")[1]
 
     code, said = ctxguard("install")
-    assert code == 0 and "rd\\bin" in stored_path(), said
+    own = f"{tmp_path.parent.name}\\{tmp_path.name}"
+    assert code == 0 and own in stored_path(), said
     (wrapper,) = tmp_path.glob("my*/bin/aider.cmd")
     code, said = wine("cmd", "/c", f"Z:{wrapper}".replace("/", "\\"), "hello")
     assert code == 7 and "200|hello" in said and "rescued" in said, said
     assert ctxguard("uninstall")[0] == 0
-    assert "rd\\bin" not in stored_path() and not wrapper.exists()
+    assert own not in stored_path() and not wrapper.exists()

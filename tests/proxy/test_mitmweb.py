@@ -106,6 +106,7 @@ def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, b
     expect_found(browser, '~comment "told to retry"', 1)
     refused = view_of(browser, "Request")
     assert " bytes, and the limit " in refused and "own error\n" in refused
+    expect_found(browser, "~comment nothing", 0)
     expect_found(browser, '~comment "shortened by"', 1)
     browser.locator("td.col-comment").click()
     view = browser.locator(".flow-detail")

@@ -5,11 +5,14 @@ import json
 import pytest
 
 from rig import samples
-from rig.caller import PATHS, Caller
+from rig.caller import PATHS, Caller, tool_step, user
 from rig.canned import completed
 from rig.formats import Step, sse
 from rig.histories import History
+from rig.models import fact, with_fact
+from rig.offline import Offline, reply
 from rig.proxy import Proxy
+from rig.rescue import HANDLE
 
 LOG = samples.logs(9000)
 EVERY_API = pytest.mark.parametrize("api", PATHS)
@@ -174,3 +177,37 @@ from mitmproxy.proxy.server import TimeoutWatchdog
 init = TimeoutWatchdog.__init__
 TimeoutWatchdog.__init__ = lambda self, seconds, callback: init(self, seconds / 2000, callback)
 """
+
+
+@pytest.mark.parametrize("websocket", [False, True])
+def test_a_handle_still_works_after_a_restart(guard, backend, websocket):
+    backend.window, backend.model = 20_000, lambda call: Step("OK")
+    proxy = guard(action="rescue")
+    caller = Caller(proxy.url, "script")
+    caller.send(
+        [user("Go."), *tool_step(with_fact(samples.logs(30_000), 1)), *tool_step("a", "c2")]
+    )
+    proxy.stop()
+    handle, after = (
+        HANDLE.search(backend.calls[-1].text)[0],
+        Caller(guard(action="rescue").url, "script"),
+    )
+    assert fact(1) not in backend.calls[-1].text
+    after.headers, after.history, recall = caller.headers, caller.history, tool_step("", "c3")
+    recall[0]["arguments"] = f'{{"path": "{handle} fact-1-0"}}'
+    if websocket:
+        after.reconnect()
+    assert after.send(recall).text == "OK" and fact(1) in backend.calls[-1].text
+
+
+def test_a_stream_is_held_back_only_until_a_request_over_the_window_is_accepted():
+    guard = Offline(action="rescue", windows="*=10k")
+
+    def is_held(tokens):
+        body = Caller("", "script").body(input=[user("Go."), *tool_step(samples.logs(tokens))])
+        exchange = guard.ask("responses", body, {"thread-id": "t"})
+        held = exchange.expects_refusal_in_stream
+        reply(exchange, {"status": "completed", "output": [], "usage": {"input_tokens": tokens}})
+        return held
+
+    assert [*map(is_held, (5000, 12_000, 13_000))] == [False, True, False]

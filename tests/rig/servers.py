@@ -22,6 +22,26 @@ _JINJA = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n"
 )
+STRICT_TEMPLATE = """
+{%- set spoken = namespace(turns=0, calls=0) %}
+{%- for m in messages if m.role != "system" %}
+  {%- if m.role == "tool" %}
+    {%- if spoken.calls == 0 %}{{ raise_exception("A result follows no call.") }}{% endif %}
+    {%- set spoken.calls = spoken.calls - 1 %}
+  {%- elif m.tool_calls %}
+    {%- set spoken.calls = m.tool_calls | length %}
+  {%- elif (m.role == "user") != (spoken.turns % 2 == 0) %}
+    {{- raise_exception("Roles must alternate.") }}
+  {%- else %}
+    {%- set spoken.turns = spoken.turns + 1 %}
+  {%- endif %}
+<|im_start|>{{ m.role }}
+{{ m.content or "" }}{% for call in m.tool_calls or [] %}{{ call.function.name }}
+{{ call.function.arguments | tojson }}{% endfor %}<|im_end|>
+{%- endfor %}
+<|im_start|>assistant
+"""
+"""As for Mistral's models: leaving tool steps aside, the user and the model take turns."""
 _GO_TEMPLATE = (
     "{{ if .Tools }}{{ .Tools }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n"
     "{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
@@ -82,10 +102,11 @@ def write_model(path, *, endless=False):
 
 
 @contextmanager
-def llama_server(model, window, port=None):
+def llama_server(model, window, port=None, template=None):
     port = port or free_port()
     options = f"-c {window} --parallel 1 -t 1 --offline --host 127.0.0.1 --port {port}"
     command = [LLAMA_BIN / "llama-server", "-m", model, *options.split()]
+    command += ["--jinja", "--chat-template", template] if template else []
     with _serving(command, bare_environment(model.parent), port, "/health") as url:
         yield url
 

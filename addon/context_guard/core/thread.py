@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from context_guard.core.changes import Changes
 from context_guard.core.items import Part, TokensByKind, count_replies
 from context_guard.core.lessons import Attempt, Lessons
-from context_guard.core.limits import Limit, Limits, size_of
+from context_guard.core.limits import IN_TOKENS, Limit, Limits, size_of
 from context_guard.core.meter import Anchor, Meter
 from context_guard.core.model import Kind, Labels, Refusal, Reply, Request, Sender, Unit, Usage
 from context_guard.core.progress import Progress
@@ -188,8 +188,11 @@ class Thread:
 
 def _sizes_at_limits(verdict: Verdict) -> dict[Unit, int]:
     """What a request's items may add up to under each limit, given what else the request holds."""
+    # The items hold estimates, and the backend may count more.
+    scale = dict.fromkeys(IN_TOKENS, min(1, verdict.estimate / max(verdict.sent_tokens, 1)))
     return {
-        unit: limit.size - verdict.size_in(unit) + size_of(verdict.sent, unit)
+        unit: round((limit.size - verdict.size_in(unit)) * scale.get(unit, 1))
+        + size_of(verdict.sent, unit)
         for unit, limit in verdict.limits.items()
         if unit not in (Unit.STALE_REASONING, Unit.OUTPUT, Unit.TOOLS)
     }
