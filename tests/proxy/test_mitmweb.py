@@ -82,9 +82,12 @@ def test_a_value_that_is_refused_leaves_no_prefix_in_force_and_the_page_says_so(
     open_options(browser)
     assert press(browser, "hard_percent", "750") == [400, 200, 400]
     assert caller.say("next").action == "pause", "69 is in force, not 75"
-    press(browser, "soft_percent", "abc")
+    assert press(browser, "repeat_percent", "0") == [200]
+    browser.locator("[name=ctxguard_soft_percent]").clear()
+    browser.keyboard.type("abc")
     browser.locator(".modal-dialog button.close").click()
     browser.get_by_text("Display Event Log").click()
+    browser.locator(".eventlog").get_by_text("info", exact=True).click()
     expect(browser.locator(".eventlog")).to_contain_text("the field reads, hard_percent is 69")
     expect(browser.locator(".eventlog")).to_contain_text("soft_percent must be a number")
 
@@ -108,11 +111,9 @@ def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, b
     assert " bytes, and the limit " in refused and "own error\n" in refused
     expect_found(browser, "~comment nothing", 0)
     expect_found(browser, '~comment "shortened by"', 1)
-    browser.locator("td.col-comment").click()
-    view = browser.locator(".flow-detail")
-    expect(view).to_contain_text("cut the middle of `<b>read_log</b>` (step 1)")
-    expect(view).to_contain_text("app.log")
-    expect(view).to_contain_text("shorten: it had too many bytes")
+    view = view_of(browser, "Request")
+    assert "cut the middle of `<b>read_log</b>` (step 1)" in view and "app.log" in view
+    assert "shorten: it had too many bytes" in view
 
 
 def test_a_window_a_model_and_a_file_apply_once_they_have_stood(web, browser, tmp_path):

@@ -15,9 +15,6 @@ from context_guard.settings.model import Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path
 from context_guard.settings.sources import OPTIONS, Resolved, resolve
 
-# mitmweb sends null for what is no number. Only an optional type lets that reach the guard.
-_OPTION_TYPES: dict[type, Any] = {list: Sequence[str], int: int | None}
-
 
 class Sources:
     """Reads the settings, and notices when their file has changed."""
@@ -39,7 +36,7 @@ class Sources:
                 value = _as_option(name, Settings())
                 loader.add_option(
                     option,
-                    _OPTION_TYPES.get(type(value), type(value)),
+                    _option_type(name, value),
                     value,
                     Settings.model_fields[name].description or "",
                     [mode.value for mode in Mode] if name == "action" else None,
@@ -61,7 +58,7 @@ class Sources:
             self._edits.withdraw(option)
         self._refused = options
         if unreadable := [OPTIONS[option] for option, value in edited.items() if value is None]:
-            raise SettingsError(f"{unreadable[0]} must be a number")
+            raise SettingsError(f"{unreadable[0]} must be a number above 0")
         resolve(self._at_start | in_force | edited, os.environ, _confdir())
         if live:
             self._edits.offer(edited, live)
@@ -94,6 +91,14 @@ class Sources:
 
 def _confdir() -> Path:
     return Path(ctx.options.confdir).expanduser()
+
+
+def _option_type(name: str, value: Any) -> Any:
+    """mitmweb sends null for what is no number, and only an optional type lets the guard see that
+    and say so. But it then sends null for 0 too, which `repeat_percent` has a use for."""
+    if type(value) is int and name != "repeat_percent":
+        return int | None
+    return Sequence[str] if isinstance(value, list) else type(value)
 
 
 def _as_option(name: str, settings: Settings) -> Any:
