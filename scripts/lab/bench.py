@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import logging
 import os
 import platform
 import ssl
@@ -215,7 +216,8 @@ def shortened(bench: Bench) -> None:
         request_row(
             f"5 MB with 1,000 cuts, {transport}", bench.measure(transport, thread, 1), CUTS_TARGET
         )
-    table("Ten times the work", "In process, ms", "Ten times, ms", "Growth")
+    table("Ten times the work", "In process", "Ten times", "Growth")
+    logging.disable()
     for label, times in growth.ROWS.items():
         usual, tenfold = times()
         row(label, f"{usual:,.1f}", f"{tenfold:,.1f}", f"{tenfold / usual:.1f}x")

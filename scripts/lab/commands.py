@@ -20,8 +20,8 @@ ROWS, THREADS = 1_000_000, 2000
 
 
 def fill(folder: Path) -> None:
-    now, place = time.time(), Labels(str(folder))
-    threads = (Thread("h", f"thread-{n}", now - n, place=place) for n in range(THREADS))
+    now, labels = time.time(), Labels(str(folder))
+    threads = (Thread("h", f"thread-{n}", now - n, labels=labels) for n in range(THREADS))
     with Database(folder / "ctxguard.db") as database:
         database.write(_rows(now), threads, {})
     (folder / "ctxguard.yaml").write_text("hard_percent: 70\n")

@@ -1,7 +1,11 @@
 """How the guard's own work grows with a request. Timed in this process, with no proxy."""
 
+import gc
 import json
 import time
+import tracemalloc
+from collections.abc import Iterator
+from statistics import mean
 
 from context_guard.exchange.exchange import Replaceable
 from rig import samples
@@ -10,6 +14,7 @@ from rig.histories import History
 from rig.offline import Offline, reply
 
 _LOG = samples.logs(900)
+_WALL = 20_000
 
 
 def _refusal(limit: int) -> bytes:
@@ -32,26 +37,43 @@ def results_in_one_message() -> list[float]:
     return [_rescue_ms(history, 850 * n) for n, history in histories.items()]
 
 
-def steps_against_a_wall() -> list[float]:
-    """The time for one request, around the 500th step and the 5,000th."""
-    guard, history, times = Offline(action="rescue"), History("messages"), []
+def _step_against_a_wall(guard: Offline, history: History) -> float:
+    """The milliseconds for one more step."""
+    fields = {"model": "m", "tools": TOOLS, "messages": history.step([_LOG[:600]]).elements}
+    body, start = json.dumps(fields).encode(), time.process_time()
+    while (exchange := guard.ask("messages", body)).verdict.sent_tokens > _WALL:
+        assert exchange.on_body(400, _refusal(_WALL), Replaceable.STATUS)
+    reply(exchange, {})
+    return 1000 * (time.process_time() - start)
+
+
+def _long_thread() -> Iterator[tuple[Offline, History]]:
+    guard, history = Offline(action="rescue"), History("messages")
     for steps in (500, 5000):
-        while len(history.elements) < 2 * (steps - 50):
+        while len(history.elements) < 2 * steps:
             history.step([_LOG[:600]])
-        spent = 0.0
-        for n in range(51):
-            fields = {"model": "m", "tools": TOOLS, "messages": history.step([_LOG[:600]]).elements}
-            body, start = json.dumps(fields).encode(), time.process_time()
-            if not n:
-                guard.ask("messages", body).on_body(400, _refusal(20_000), Replaceable.STATUS)
-            exchange = reply(guard.ask("messages", body), {})
-            assert exchange.verdict.sent_tokens <= 20_000
-            spent += (time.process_time() - start) * bool(n)
-        times.append(1000 * spent / 50)
-    return times
+        _step_against_a_wall(guard, history)
+        yield guard, history
+
+
+def steps_against_a_wall() -> list[float]:
+    return [mean(_step_against_a_wall(*thread) for _ in range(50)) for thread in _long_thread()]
+
+
+def memory_against_a_wall() -> list[float]:
+    """The MiB that the guard's own code still holds."""
+    own, sizes = [tracemalloc.Filter(True, "*/context_guard/*")], []
+    tracemalloc.start()
+    for _ in _long_thread():
+        gc.collect()
+        traces = tracemalloc.take_snapshot().filter_traces(own).traces
+        sizes.append(sum(trace.size for trace in traces) / 2**20)
+    tracemalloc.stop()
+    return sizes
 
 
 ROWS = {
-    "Tool results in one shortened message: 300, 3,000": results_in_one_message,
-    "Steps against a wall, for each request: 500, 5,000": steps_against_a_wall,
+    "Tool results in one shortened message, ms: 300, 3,000": results_in_one_message,
+    "Steps against a wall, ms a request: 500, 5,000": steps_against_a_wall,
+    "Steps against a wall, MiB held: 500, 5,000": memory_against_a_wall,
 }

@@ -84,7 +84,10 @@ def on_bedrock(operation: str, size: int) -> Iterator[tuple[dict[str, str], byte
     for headers, body in growing("messages", size, anthropic_version="bedrock-2023-05-31"):
         if operation == "Converse":
             history = json.loads(body)["messages"]
-            body = json.dumps({"messages": [*map(bedrock.as_converse, history)]}).encode()
+            tools = {"tools": [{"toolSpec": {"name": "read", "inputSchema": {"json": {}}}}]}
+            fields = {"messages": [*map(bedrock.as_converse, history)], "toolConfig": tools}
+            body = json.dumps(fields).encode()
+            headers = {"x-opencode-session-id": headers["x-claude-code-session-id"]}
         yield headers | {"authorization": f"Bearer {bedrock.TOKEN}"}, body
 
 

@@ -8,7 +8,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, groupby, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -93,7 +93,8 @@ class Body(Struct, frozen=True, dict=True):
 
     def holding(self, *parts: Part) -> Iterator[int]:
         """The indices of the elements that have such an item."""
-        return (at for at, own in enumerate(self.sized) if any(i.part in parts for i in own))
+        found = (at for at, own in enumerate(self.sized) for item in own if item.part in parts)
+        return (at for at, _ in groupby(found))
 
     @cached_property
     def system(self) -> str:

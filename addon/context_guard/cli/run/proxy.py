@@ -47,12 +47,13 @@ class Proxy:
             self._confdir / _LOG_FILE, maxBytes=2**20, backupCount=1, encoding="utf-8", delay=True
         )
         logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s", handlers=[log])
-        self._guard, certstore = self._new_guard(dependants), self._certstore()
+        self._guard, self.ca = self._new_guard(dependants), self.ca or self._made_ca()
         master, mode = self._master()
         instance: Any = ServerInstance.make(mode, master.addons.get("proxyserver"))
         run = asyncio.create_task(master.run())
         await self._running.wait()
-        master.addons.get("tlsconfig").certstore = certstore
+        if self._plan.ca:
+            master.addons.get("tlsconfig").certstore = self._earlier_certstore()
         try:
             yield instance.handle_stream
         finally:
@@ -68,13 +69,14 @@ class Proxy:
         guard.lifecycle.on_settings = lambda resolved: tell(Configured(pickle.dumps(resolved)))
         return guard
 
-    def _certstore(self) -> certs.CertStore:
+    def _made_ca(self) -> bytes:
+        # Without the lock, each of several first runs would make a CA of its own.
+        with system.locked(self._confdir / _LOG_FILE):
+            certs.CertStore.from_store(self._confdir, options.CONF_BASENAME, options.KEY_SIZE)
+        return (self._confdir / trust.KEY_FILE).read_bytes()
+
+    def _earlier_certstore(self) -> certs.CertStore:
         """The command trusts the CA that it started with, whatever has since become of its file."""
-        if not self.ca:
-            # Without the lock, each of several first runs would make a CA of its own.
-            with system.locked(self._confdir / _LOG_FILE):
-                certs.CertStore.from_store(self._confdir, options.CONF_BASENAME, options.KEY_SIZE)
-            self.ca = (self._confdir / trust.KEY_FILE).read_bytes()
         copy = self._scratch / "key.pem"
         copy.write_bytes(self.ca)
         try:
