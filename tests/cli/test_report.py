@@ -64,7 +64,7 @@ def test_the_report_in_a_browser(ctxguard, history, guard, hostile, browser, tmp
     assert re.search(r"codex, gpt-5.5\t80,\d+\t70%", browser.inner_text("#ceilings"))
 
     peaks = {
-        row.split()[1]: number(row.split("\t")[1])
+        row.split()[1]: number(row.split("\t")[2])
         for row in browser.locator("#threads tr:has(a)").all_inner_texts()
     }
     for gauge in json.loads(ctxguard("status", "--json").stdout):

@@ -80,11 +80,11 @@ def test_a_value_that_is_refused_leaves_no_prefix_in_force_and_the_page_says_so(
     caller = Caller(web(windows="*=100k").url)
     caller.say("say 71000")
     open_options(browser)
+    browser.locator("[name=ctxguard_soft_percent]").clear()
+    browser.keyboard.type("abc")
     assert press(browser, "hard_percent", "750") == [400, 200, 400]
     assert caller.say("next").action == "pause", "69 is in force, not 75"
     assert press(browser, "repeat_percent", "0") == [200]
-    browser.locator("[name=ctxguard_soft_percent]").clear()
-    browser.keyboard.type("abc")
     browser.locator(".modal-dialog button.close").click()
     browser.get_by_text("Display Event Log").click()
     browser.locator(".eventlog").get_by_text("info", exact=True).click()
