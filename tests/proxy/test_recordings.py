@@ -103,7 +103,7 @@ def test_every_capture_gets_the_right_thread_and_kind(shared, guard, backend, cl
 
 def test_reported_errors_and_their_look_alikes(shared):
     other_limits = "anthropic, input plus output cap", "anthropic, byte limit"
-    other_limits += "groq TPM", "openai TPM"
+    other_limits += "groq TPM", "openai TPM", "openai, one string too long"
     for case in json.loads((shared / "errors.json").read_text("utf-8"))["cases"]:
         sent = json.dumps(case.get("body") or case["event"])
         if "event" in case:
