@@ -621,3 +621,8 @@ SCENARIOS = {
         for key, scenario in _AS_A_STRANGER.items()
     },
 }
+# Of two commands at once, Qwen Code now and then loses the second one's output, with no guard too.
+SCENARIOS |= {
+    key: replace(SCENARIOS[key], task={"batches": [[2000]] * 40})
+    for key in ("qwen low wall", "qwen unknown low wall")
+}
