@@ -17,9 +17,12 @@ class Tokenizer(ABC):
         """The events that `chunk` completes. If this raises, `chunk` is held."""
 
     def flush(self) -> bytes:
-        rest = bytes(self.held)
-        self.held.clear()
-        return rest
+        return self._release(len(self.held))
+
+    def _release(self, end: int) -> bytes:
+        released = bytes(self.held[:end])
+        del self.held[:end]
+        return released
 
 
 class Framing(ABC):

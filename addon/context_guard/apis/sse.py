@@ -26,9 +26,7 @@ class _Tokenizer(Tokenizer):
                 raise Unreadable("one of its events is over 64 MiB")
             return b""
         end = blank + (3 if held[blank + 1 : blank + 3] == b"\r\n" else 2)
-        events = bytes(held[:end])
-        del held[:end]
-        return events
+        return self._release(end)
 
 
 class ServerSentEvents(Framing):

@@ -50,7 +50,7 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     def with_pages() -> Intake:
         read = partial(runtime.bodies.read, body.api, head)
         fuller = runtime.recaller.with_pages(body, read, text_only=lessons.text_only_recall)
-        _, answered = _identified(runtime, head, fuller)
+        answered = request if fuller is body else _identified(runtime, head, fuller)[1]
         return Intake(client, fuller, answered, thread, fuller is not body, newly_recalled(fuller))
 
     return await in_worker_if_large(size, with_pages)

@@ -7,6 +7,7 @@ and a checksum of everything before it.
 import re
 from abc import abstractmethod
 from base64 import b64decode, b64encode
+from itertools import pairwise
 from struct import Struct, pack
 from zlib import crc32
 
@@ -22,12 +23,8 @@ _TYPE_HEADER = re.compile(rb"\x0b:(event)-type\x07(..)|\x0f:(exception)-type\x07
 
 class _Tokenizer(Tokenizer):
     def feed(self, chunk: bytes) -> bytes:
-        held = self.held
-        held += chunk
-        end = (_ends(held) or [0])[-1]
-        frames = bytes(held[:end])
-        del held[:end]
-        return frames
+        self.held += chunk
+        return self._release(_bounds(self.held)[-1])
 
 
 class EventStream(Framing):
@@ -37,10 +34,10 @@ class EventStream(Framing):
     tokenizer = _Tokenizer
 
     def split(self, events: bytes) -> list[bytes]:
-        ends = _ends(events)
-        if (ends or [0])[-1] != len(events):
+        bounds = _bounds(events)
+        if bounds[-1] != len(events):
             raise Unreadable("it ends inside a frame")
-        return [events[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return [events[start:end] for start, end in pairwise(bounds)]
 
     def data(self, event: bytes) -> bytes:
         if crc32(event[:-_CHECKSUM]) != int.from_bytes(event[-_CHECKSUM:]):
@@ -86,9 +83,9 @@ class NamedEvents(EventStream):
         return next(iter(event.items()))
 
 
-def _ends(data: bytes | bytearray) -> list[int]:
-    """Where each whole frame ends."""
-    ends, at = [], 0
+def _bounds(data: bytes | bytearray) -> list[int]:
+    """Where the first frame begins, and where each whole one ends."""
+    bounds, at = [0], 0
     while len(data) - at >= _PRELUDE.size:
         length, headers, checksum = _PRELUDE.unpack_from(data, at)
         fits = _PRELUDE.size + headers + _CHECKSUM <= length <= MOST_BYTES
@@ -96,8 +93,8 @@ def _ends(data: bytes | bytearray) -> list[int]:
             raise Unreadable("one of its frames is corrupt, or over 64 MiB")
         if (at := at + length) > len(data):
             break
-        ends.append(at)
-    return ends
+        bounds.append(at)
+    return bounds
 
 
 def _frame(kind: str, name: str, payload: Json) -> bytes:

@@ -39,8 +39,7 @@ def run(
     try:
         guarded = _Run(setup, command, hosts, [*specs], label)
     except forgiven as error:
-        system.say(f"warning: running unguarded: {error}")
-        launching.become(command)
+        launching.run_unguarded(command, error)
     try:
         code = launching.wait_for(guarded.command, guarded.environ, guarded.supervisor.watch_over)
     finally:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from context_guard.cli import system
 from context_guard.cli.install import wrappers
 from context_guard.cli.run import launching
 from context_guard.clients import agent_named
@@ -40,6 +39,5 @@ def wrapped() -> int:
         from context_guard.cli.run.command import run
         from context_guard.cli.setup import Setup
     except Exception as error:
-        system.say(f"warning: running unguarded: {error}")
-        launching.become(command)
+        launching.run_unguarded(command, error)
     return run(Setup(Path(confdir)), command, forgiven=Exception)

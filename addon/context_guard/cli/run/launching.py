@@ -14,6 +14,11 @@ def become(command: list[str]) -> NoReturn:
         system.become(command, os.environ)
 
 
+def run_unguarded(command: list[str], cause: Exception) -> NoReturn:
+    system.say(f"warning: running unguarded: {cause}")
+    become(command)
+
+
 def wait_for(command: list[str], environ: Mapping[str, str], started: Callable[[int], None]) -> int:
     child, early = None, []
 
