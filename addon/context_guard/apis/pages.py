@@ -38,7 +38,7 @@ class Pages:
     """The items that one handle names."""
 
     def __init__(self, body: Body, handle: Handle, items: range) -> None:
-        self._body, self._places, self._handle, self._items = body, body.places, handle, items
+        self._body, self._handle, self._items = body, handle, items
         self._room = min(max(handle.page, _PAGE_TOKENS.start), _PAGE_TOKENS[-1]) - _OWN_TOKENS
 
     def page(self) -> str:
@@ -50,7 +50,7 @@ class Pages:
             if end > offset or end >= len(text):
                 quoted.append(heading + text[offset:end])
             if end < len(text):
-                following = self._handle._replace(first=short(self._places[at]), offset=end)
+                following = self._handle._replace(first=short(self._body.places[at]), offset=end)
                 return _framed("\n".join(quoted), f"The next page is `echo {following}`")
             room, offset = room - text_tokens(text[offset:]), 0
         return _framed("\n".join(quoted), "That is the end of it")
@@ -86,7 +86,7 @@ class Pages:
         for at in self._items:
             item, element = body.items[at], body.element_of(at)
             if item.part in ATTACHMENTS and not item.uncuttable:
-                own = Handle(short(self._places[at]), None, 0, self._handle.page)
+                own = Handle(short(self._body.places[at]), None, 0, self._handle.page)
                 yield _Piece(at, f"[{item.part.name.lower()}: `echo {own}`]", "")
             elif item.part not in (Part.REASONING, Part.DEFINITION):
                 text = contents(element)[at - body.firsts[element]]

@@ -24,7 +24,7 @@ STABLE = frozenset({Part.USER, Part.ASSISTANT, Part.CALL, Part.SUMMARY})
 """Clients clear old tool output, leave out reasoning and update their instructions. Only the parts
 that they leave alone count as "what comes before", or every such edit would move every place."""
 
-_BYTES_PER_TOKEN = 5
+BYTES_PER_TOKEN = 5
 _MULTIPLIER, _MODULUS = 0x9E3779B97F4A7C15, 2**64
 
 
@@ -122,18 +122,16 @@ def as_sent(items: Sequence[Item], places: Sequence[int], changes: Changes) -> S
 
 
 def note_for(fold: Fold) -> Item:
-    return Item(fold.host, Part.INSTRUCTIONS, fold.note_tokens, _BYTES_PER_TOKEN * fold.note_tokens)
+    return Item(fold.host, Part.INSTRUCTIONS, fold.note_tokens, BYTES_PER_TOKEN * fold.note_tokens)
 
 
 def changed(item: Item, keep: int) -> Item:
     """An estimate of what is left of an item, its marker included."""
     if keep == DROP:
         tokens = item.placeholder_tokens
-        return Item(
-            item.key, Part.INSTRUCTIONS, tokens, _BYTES_PER_TOKEN * tokens, opens=item.opens
-        )
+        return Item(item.key, Part.INSTRUCTIONS, tokens, BYTES_PER_TOKEN * tokens, opens=item.opens)
     if keep == UNLINK or keep >= item.length:
         return item
     tokens = item.tokens * keep // item.length + MARKER_TOKENS
-    size = item.bytes * keep // item.length + _BYTES_PER_TOKEN * MARKER_TOKENS
+    size = item.bytes * keep // item.length + BYTES_PER_TOKEN * MARKER_TOKENS
     return replace(item, tokens=tokens, bytes=size, length=keep)

@@ -37,7 +37,7 @@ class Recaller:
         # A handle may name part of an earlier page, which is there only after the first round.
         for last_round in (False, True):
             places, edits = body.places, dict[int, Edit]()
-            found = {short(place): at for at, place in enumerate(places)}
+            found = _items_by_short_place(body)
             waiting = [pair for pair in _recalls(body) if places[pair[0]] not in answered]
             for call, output in waiting:
                 asked = handles.read_call(str(body.content_of(call)))
@@ -81,7 +81,7 @@ def newly_recalled(body: Body) -> list[Loss]:
     """What the model asked for in its last reply, and can be given."""
     items, recalled = body.items, []
     steps, tools = step_numbers(items), tools_by_call(items)
-    found = {short(place): at for at, place in enumerate(body.places)}
+    found = _items_by_short_place(body)
     for call, _ in _recalls(body):
         handle = steps[call] == steps[-1] and handles.read_call(str(body.content_of(call))).handle
         if handle and (first := found.get(handle.first)) is not None:
@@ -90,6 +90,10 @@ def newly_recalled(body: Body) -> list[Loss]:
             tool = tools.get(item.call, "")
             recalled.append(Loss("recalled", kind, tool, steps[first], steps[last], 0, 0, first))
     return recalled
+
+
+def _items_by_short_place(body: Body) -> dict[int, int]:
+    return {short(place): at for at, place in enumerate(body.places)}
 
 
 def _recalls(body: Body) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import math
 
+from context_guard.core.changes import BYTES_PER_TOKEN
 from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit
 from context_guard.core.losses import Excess
 from context_guard.core.model import Kind, Unit
@@ -17,7 +18,6 @@ _FITS_UNKNOWN = 0.85
 """A refusal that states no limit leaves open how far below the request it is."""
 _TRIM_FROM_PERCENT = 90
 _ASSUMED_WINDOW = 100_000
-_BYTES_PER_TOKEN = 5
 
 
 def is_due(verdict: Verdict, unit: Unit) -> bool:
@@ -86,7 +86,7 @@ def _share_that_fits(unit: Unit, limit: Limit | None, most: float) -> float:
 def _goal(verdict: Verdict, unit: Unit, most: float, excess: int) -> Goal:
     in_tokens = most if unit in IN_TOKENS else verdict.window_tokens or _ASSUMED_WINDOW
     if unit is Unit.BYTES:
-        in_tokens = min(in_tokens, most / _BYTES_PER_TOKEN)
+        in_tokens = min(in_tokens, most / BYTES_PER_TOKEN)
     over = _excess(verdict, unit, most)
     return Goal(unit, excess, (), over=over, most=int(most), most_tokens=int(in_tokens))
 
