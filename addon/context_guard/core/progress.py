@@ -32,7 +32,7 @@ class Ask(Enum):
     IGNORED = auto()
 
 
-class Event(Enum):
+class Trigger(Enum):
     TURN = auto()
     COMPACTION = auto()
     NOTICE = auto()
@@ -40,18 +40,18 @@ class Event(Enum):
     SHRINK = auto()
 
 
-# An event that is not listed leaves the state as it is.
+# A trigger that is not listed leaves the state as it is.
 _ASK = {
-    Ask.NONE: {Event.NOTICE: Ask.ASKED, Event.CUE: Ask.CUED},
-    Ask.ASKED: {Event.CUE: Ask.CUED, Event.SHRINK: Ask.NONE},
-    Ask.CUED: {Event.TURN: Ask.IGNORED, Event.COMPACTION: Ask.ASKED, Event.SHRINK: Ask.NONE},
-    Ask.IGNORED: {Event.SHRINK: Ask.NONE},
+    Ask.NONE: {Trigger.NOTICE: Ask.ASKED, Trigger.CUE: Ask.CUED},
+    Ask.ASKED: {Trigger.CUE: Ask.CUED, Trigger.SHRINK: Ask.NONE},
+    Ask.CUED: {Trigger.TURN: Ask.IGNORED, Trigger.COMPACTION: Ask.ASKED, Trigger.SHRINK: Ask.NONE},
+    Ask.IGNORED: {Trigger.SHRINK: Ask.NONE},
 }
-_EVENTS = {
-    Action.PAUSE: Event.NOTICE,
-    Action.OVERFLOW: Event.NOTICE,
-    Action.REWORD: Event.NOTICE,
-    Action.COMPACT: Event.CUE,
+_TRIGGERS = {
+    Action.PAUSE: Trigger.NOTICE,
+    Action.OVERFLOW: Trigger.NOTICE,
+    Action.REWORD: Trigger.NOTICE,
+    Action.COMPACT: Trigger.CUE,
 }
 # A compaction is futile if it leaves the thread at the hard threshold, and at least this full.
 _FUTILE_FROM = 50
@@ -86,7 +86,7 @@ class Progress:
     def on_turn(
         self, model: str, pressure: float | None, size: int, thresholds: Thresholds
     ) -> None:
-        self._move(Event.TURN)
+        self._move(Trigger.TURN)
         scale = f"{model} {thresholds.hard_tokens or ''}".rstrip(), thresholds.hard
         if self.phase is Phase.SHRUNK:
             futile = pressure is not None and pressure >= max(thresholds.hard, _FUTILE_FROM)
@@ -101,7 +101,7 @@ class Progress:
         self.measured_against = scale
 
     def on_compaction(self, size: int) -> None:
-        self._move(Event.COMPACTION)
+        self._move(Trigger.COMPACTION)
         self.compacted_from = size
 
     def on_request_decided(self, action: Action, pressure: float | None) -> None:
@@ -124,7 +124,7 @@ class Progress:
         self.cues, self.calls = 0, calls
 
     def on_shrink(self) -> None:
-        self._move(Event.SHRINK)
+        self._move(Trigger.SHRINK)
         self.phase, self.turns, self.drops = Phase.SHRUNK, 0, 0
 
     def _answer(self, action: Action, pressure: float | None) -> None:
@@ -132,8 +132,8 @@ class Progress:
         self.cues += action in CUES
         if action is Action.OVERFLOW:
             self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.
-        if action in _EVENTS:
-            self._move(_EVENTS[action])
+        if action in _TRIGGERS:
+            self._move(_TRIGGERS[action])
 
-    def _move(self, event: Event) -> None:
-        self.ask = _ASK[self.ask].get(event, self.ask)
+    def _move(self, trigger: Trigger) -> None:
+        self.ask = _ASK[self.ask].get(trigger, self.ask)

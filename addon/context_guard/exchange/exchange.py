@@ -44,7 +44,7 @@ class Replaceable(Enum):
     STATUS = auto()
 
 
-class Edit(NamedTuple):
+class Splice(NamedTuple):
     """Events to send in place of the one just read, or ahead of it."""
 
     events: Sequence[Json]
@@ -135,20 +135,20 @@ class Exchange:
         wanted = self.streaming is Streaming.EVENTS and verdict.may_be_edited and not self._appender
         return over and helpless and wanted and not lessons.outgrew_window
 
-    def on_event(self, payload: bytes, replaceable: Replaceable) -> Edit | None:
+    def on_event(self, payload: bytes, replaceable: Replaceable) -> Splice | None:
         try:
             event, outcome = self._read_event(payload)
             if outcome is not None and (answer := self._settle(outcome, replaceable)) is not None:
                 assert isinstance(answer, Rendered)
                 opening = () if self.reader.opened else answer.opening
-                return Edit([*opening, *answer.events], ends_reply=True)
+                return Splice([*opening, *answer.events], ends_reply=True)
             if replaceable is Replaceable.NOTHING:
                 return None
             if self._appender and (events := self._appender.event(event)) is not None:
-                return Edit(events)
+                return Splice(events)
             if isinstance(outcome, Reply) and self._owes_line:
                 line = notices.soft_line(self.verdict, self._client.words)
-                return Edit(self.reader.passing_line(line), keeps_original=True)
+                return Splice(self.reader.passing_line(line), keeps_original=True)
         except Exception as error:
             self.give_up(error)
         return None

@@ -41,10 +41,10 @@ class EventRelay:
         pieces = self._framing.split(events)
         for at, event in enumerate(pieces):
             payload = not exchange.done and self._notable(event) and self._framing.data(event)
-            if payload and (edit := exchange.on_event(payload, self._replaceable)):
-                own = exchange.api.writer.stream(edit.events, last=edit.ends_reply)
-                pieces[at] = own + event * edit.keeps_original
-                if edit.ends_reply:  # A backend may report one failure twice.
+            if payload and (splice := exchange.on_event(payload, self._replaceable)):
+                own = exchange.api.writer.stream(splice.events, last=splice.ends_reply)
+                pieces[at] = own + event * splice.keeps_original
+                if splice.ends_reply:  # A backend may report one failure twice.
                     self._replaced = True
                     return b"".join(pieces[: at + 1])
         return b"".join(pieces)

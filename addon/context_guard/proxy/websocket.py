@@ -12,7 +12,7 @@ from mitmproxy.websocket import WebSocketMessage
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Frames
 from context_guard.core.thread import Thread
-from context_guard.exchange.exchange import Edit, Exchange, Replaceable
+from context_guard.exchange.exchange import Exchange, Replaceable, Splice
 from context_guard.exchange.runtime import Runtime, in_worker_if_large
 from context_guard.proxy import flows
 from context_guard.proxy.notes import SocketNotes
@@ -58,16 +58,16 @@ class Conversation:
             self._in_flight.append(_Awaited(lane, exchange, replaceable))
         return exchange
 
-    def on_reply(self, frame: bytes) -> tuple[Exchange | None, Edit | None]:
+    def on_reply(self, frame: bytes) -> tuple[Exchange | None, Splice | None]:
         in_lanes = any(awaited.lane is not None for awaited in self._in_flight)
         lane = wire.parse_object(frame).get(_LANE) if in_lanes else None
         waiting = [awaited for awaited in self._in_flight if awaited.lane == lane]
         if len(waiting) > 1 and waiting[0].exchange.reader.opened and self._frames.opening in frame:
             waiting.pop(0).exchange.on_end()  # It was interrupted, and has no last event.
         exchange = waiting[0].exchange if waiting else None
-        edit = exchange.on_event(frame, waiting[0].replaceable) if exchange else None
+        splice = exchange.on_event(frame, waiting[0].replaceable) if exchange else None
         self._in_flight = deque(awaited for awaited in self._in_flight if not awaited.exchange.done)
-        return exchange, edit
+        return exchange, splice
 
     def on_end(self) -> None:
         while self._in_flight:
@@ -98,9 +98,9 @@ class Socket:
         if echo_due and self._failure in message.content:
             message.drop()
             return
-        exchange, edit = self._conversation.on_reply(message.content)
-        if edit:
-            self._edit(flow, message, edit)
+        exchange, splice = self._conversation.on_reply(message.content)
+        if splice:
+            self._splice(flow, message, splice)
         if exchange and exchange.done:
             self._notes.annotate(flow, exchange)
             self._close_if_stale()
@@ -138,13 +138,13 @@ class Socket:
             self._closing = True
             asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, self._flow)
 
-    def _edit(self, flow: http.HTTPFlow, message: WebSocketMessage, edit: Edit) -> None:
-        frames = [_frame(event) for event in edit.events]
+    def _splice(self, flow: http.HTTPFlow, message: WebSocketMessage, splice: Splice) -> None:
+        frames = [_frame(event) for event in splice.events]
         original = message.content
-        if edit.keeps_original:
+        if splice.keeps_original:
             frames.append(wire.escaped(original))
         # An error event, unlike an error frame with its status, is followed by a failed response.
-        self._echo_due = edit.ends_reply and b'"status"' not in original
+        self._echo_due = splice.ends_reply and b'"status"' not in original
         _inject(flow, frames[1:])
         message.content = frames[0]
 

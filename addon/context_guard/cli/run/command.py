@@ -11,8 +11,8 @@ from pathlib import Path
 
 from context_guard.cli import system
 from context_guard.cli.run import environment, launching, trust
+from context_guard.cli.run.channel import Briefing, address
 from context_guard.cli.run.hosts import MODEL_HOSTS, configured_hosts, parse_host
-from context_guard.cli.run.plan import Plan, address
 from context_guard.cli.run.supervisor import Supervisor
 from context_guard.cli.run.way_out import WayOut
 from context_guard.cli.setup import Problem, Setup
@@ -74,7 +74,7 @@ class _Run:
             lines.append(f"the guard stays on port {supervisor.port} while it is used by {users}")
         else:
             shutil.rmtree(self._scratch, ignore_errors=True)
-        if supervisor.plan.tunnels:
+        if supervisor.briefing.tunnels:
             return [*lines, "traffic passed unguarded from then on"]
         if not tally.requests and not (leaving.enabled if leaving else self._enabled):
             return [*lines, "disabled, so nothing was guarded"]
@@ -95,10 +95,10 @@ class _Run:
         roots = trust.already_trusted(theirs)
         (scratch / trust.ROOTS_FILE).write_bytes(roots)
         label, *words = (os.fsencode(w).decode(errors="replace") for w in (label, *self.command))
-        plan = Plan(words, self._hosts, options, specs, str(confdir), str(scratch), label)
+        briefing = Briefing(words, self._hosts, options, specs, str(confdir), str(scratch), label)
         options = options | dict(given)
         has_ca = all((confdir / name).exists() for name in (trust.CA_FILE, trust.KEY_FILE))
-        self.supervisor = Supervisor(plan, _port_in(options), setup.confdir)
+        self.supervisor = Supervisor(briefing, _port_in(options), setup.confdir)
         if given or not has_ca:  # Only mitmproxy can check an option, or make a CA.
             self.supervisor.wait_until_ready()
         (scratch / trust.BUNDLE_FILE).write_bytes((confdir / trust.CA_FILE).read_bytes() + roots)

@@ -9,7 +9,7 @@ import psutil
 
 from context_guard.apis import wire
 from context_guard.cli import system
-from context_guard.cli.run.plan import SERVER_MODULE, address
+from context_guard.cli.run.channel import SERVER_MODULE, address
 from context_guard.clients.program import Program
 
 _INTERPRETER = re.compile(r"(?:node|nodejs|bun|python[\d.]*)(?:\.exe)?", re.IGNORECASE)

@@ -18,7 +18,7 @@ from context_guard.cli import system
 from context_guard.cli.run import trust
 from context_guard.cli.run.addon import RunGuard
 from context_guard.cli.run.chain import Chain
-from context_guard.cli.run.plan import Configured, News, Passed, Plan, Warned
+from context_guard.cli.run.channel import Briefing, Configured, News, Passed, Warned
 from context_guard.cli.run.processes import Dependants
 from context_guard.cli.setup import Problem
 from context_guard.core.model import Labels
@@ -27,7 +27,7 @@ _LOG_FILE = "ctxguard.log"
 
 
 class Proxy:
-    def __init__(self, own: Plan, tell: Callable[[News], None]) -> None:
+    def __init__(self, own: Briefing, tell: Callable[[News], None]) -> None:
         self._plan, self._tell, self.ca = own, tell, own.ca
         self._confdir, self._scratch = Path(own.confdir), Path(own.scratch)
         self._running = asyncio.Event()

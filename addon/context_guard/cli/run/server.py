@@ -13,8 +13,8 @@ from typing import NoReturn, Protocol
 from msgspec.json import decode
 
 from context_guard.cli import system
-from context_guard.cli.run import plan
-from context_guard.cli.run.plan import Failed, Leaving, News, Plan, Ready
+from context_guard.cli.run import channel
+from context_guard.cli.run.channel import Briefing, Failed, Leaving, News, Ready
 from context_guard.cli.run.processes import Dependants
 from context_guard.cli.run.tunnel import Tunnel
 from context_guard.cli.setup import Problem
@@ -49,7 +49,7 @@ class Server:
 
     def tell(self, news: News) -> None:
         if not self._writer.is_closing():
-            self._writer.write(plan.line(news))
+            self._writer.write(channel.line(news))
 
     async def serve(self, service: Service, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -87,7 +87,7 @@ class Server:
         return await asyncio.to_thread(self._dependants.names)
 
 
-def _service(own: Plan, tell: Callable[[News], None]) -> Service:
+def _service(own: Briefing, tell: Callable[[News], None]) -> Service:
     if own.tunnels:
         return Tunnel(own)
     from context_guard.cli.run.proxy import Proxy  # A tunnel must work though mitmproxy does not.
@@ -98,7 +98,7 @@ def _service(own: Plan, tell: Callable[[News], None]) -> Service:
 async def main(port: int) -> NoReturn:
     channel, listener = system.received_sockets()
     reader, writer = await asyncio.open_connection(sock=channel, limit=_LONGEST_PLAN)
-    own, server = decode(await reader.readline(), type=Plan), Server(port, reader, writer)
+    own, server = decode(await reader.readline(), type=Briefing), Server(port, reader, writer)
     try:
         await server.serve(_service(own, server.tell), listener)
         if reader.at_eof():

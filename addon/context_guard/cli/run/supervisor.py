@@ -12,14 +12,14 @@ from pathlib import Path
 from msgspec import DecodeError
 
 from context_guard.cli import system
-from context_guard.cli.run import plan
-from context_guard.cli.run.plan import (
+from context_guard.cli.run import channel
+from context_guard.cli.run.channel import (
+    Briefing,
     Configured,
     Failed,
     Leaving,
     News,
     Passed,
-    Plan,
     Ready,
     Warned,
 )
@@ -31,11 +31,11 @@ _LEAVE_SECONDS = 10
 
 
 class Supervisor:
-    def __init__(self, first: Plan, port: int, confdir: Path) -> None:
+    def __init__(self, first: Briefing, port: int, confdir: Path) -> None:
         """The port listens at once, so a connection waits for the server, and is never refused."""
         self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
         self.port: int = self._socket.getsockname()[1]
-        self.tally, self.plan, self._confdir = Tally(), first, confdir
+        self.tally, self.briefing, self._confdir = Tally(), first, confdir
         self.warnings: list[str] = []
         self._pid: int | None = None
         self._leaving: Leaving | None = None
@@ -84,15 +84,22 @@ class Supervisor:
 
     def _start(self) -> None:
         self._channel, theirs = socket.socketpair()
-        command = sys.executable, "-P", "-m", plan.SERVER_MODULE, str(self.port), str(self._confdir)
+        command = (
+            sys.executable,
+            "-P",
+            "-m",
+            channel.SERVER_MODULE,
+            str(self.port),
+            str(self._confdir),
+        )
         self._process = system.start_server(command, (theirs, self._socket))
         self._ready, self._news = False, _news_on(self._channel)
         threading.Thread(target=_close_after, args=(self._process, theirs), daemon=True).start()
-        self._tell(self.plan)
+        self._tell(self.briefing)
 
-    def _tell(self, message: Plan | int) -> None:
+    def _tell(self, message: Briefing | int) -> None:
         with suppress(OSError):  # That the server has died shows on the reading side.
-            self._channel.sendall(plan.line(message))
+            self._channel.sendall(channel.line(message))
 
     def _listen(self) -> None:
         while True:
@@ -100,13 +107,13 @@ class Supervisor:
                 self._hear(news)
                 if self._leaving:
                     return
-            if self.plan.tunnels:
+            if self.briefing.tunnels:
                 time.sleep(_RETRY_SECONDS)
             with self._lock, suppress(OSError):
                 if self._over:
                     return
-                if not self._ready and not self.plan.tunnels:
-                    self.plan.tunnels = True
+                if not self._ready and not self.briefing.tunnels:
+                    self.briefing.tunnels = True
                     self.warnings.append(f"the guard could not start: {self._failure.cause}")
                 self._channel.close()
                 self._start()
@@ -115,9 +122,9 @@ class Supervisor:
     def _hear(self, news: News) -> None:
         match news:
             case Ready(ca):
-                self._ready, self.plan.ca = True, ca
+                self._ready, self.briefing.ca = True, ca
             case Configured(settings):
-                self.plan.last_good = settings
+                self.briefing.last_good = settings
             case Failed():
                 self._failure = news
             case Passed(entry):
@@ -134,6 +141,6 @@ def _close_after(process: subprocess.Popen[bytes], its_end: socket.socket) -> No
     its_end.close()
 
 
-def _news_on(channel: socket.socket) -> Iterator[News]:
-    with suppress(OSError, DecodeError), channel.makefile("rb") as lines:
-        yield from map(plan.read_news.decode, lines)
+def _news_on(connection: socket.socket) -> Iterator[News]:
+    with suppress(OSError, DecodeError), connection.makefile("rb") as lines:
+        yield from map(channel.read_news.decode, lines)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, nullcontext, suppress
 from urllib.parse import urlsplit
 
-from context_guard.cli.run.plan import Plan
+from context_guard.cli.run.channel import Briefing
 from context_guard.cli.run.processes import Dependants
 from context_guard.cli.run.way_out import WayOut
 
@@ -18,7 +18,7 @@ _PER_CONNECTION = re.compile(rb"(?i)(?:proxy-[\w-]+:|connection:(?!.*upgrade))")
 class Tunnel:
     ca, enabled = b"", False
 
-    def __init__(self, own: Plan) -> None:
+    def __init__(self, own: Briefing) -> None:
         self._way = WayOut(own.variables)
 
     def serving(

@@ -16,7 +16,7 @@ from context_guard.store.ledger import Entry
 SERVER_MODULE = "context_guard.cli.run.server"
 
 
-class Plan(Struct):
+class Briefing(Struct):
     """The first line that a server reads. The second is the command's process id."""
 
     command: list[str]
@@ -80,7 +80,7 @@ News = Ready | Configured | Failed | Passed | Warned | Leaving
 read_news: Decoder[News] = Decoder(News)
 
 
-def line(message: Plan | News | int) -> bytes:
+def line(message: Briefing | News | int) -> bytes:
     return encode(message) + b"\n"
 
 
