@@ -11,12 +11,15 @@ from dataclasses import astuple, replace
 
 import pytest
 
+from context_guard.core.thread import Thread
 from context_guard.core.windows import Basis, Scope
+from context_guard.store.background import Store
 from context_guard.store.database import KEEP_SECONDS, VERSION, Database
-from rig import ROOT, formats, samples
-from rig.caller import Caller, tool_step, user
-from rig.offline import Offline
+from context_guard.store.thread_state import Snapshot
+from rig import ROOT, samples
+from rig.caller import Caller
 from rig.proxy import BIN, Proxy, wait_for
+from rig.rescue import Rescue
 from rig.rules import SCRIPT, Driver, item
 
 FORMAT_1 = ROOT / "tests/fixtures/store-1.sql"
@@ -42,6 +45,10 @@ def still_guards(proxy):
 
 def store_warnings(proxy):
     return [line for line in proxy.warnings if "ctxguard.db" in line]
+
+
+def limits_of(thread):
+    return [limit[:2] for own in thread.lessons.values() for limit in own.limits + own.pending]
 
 
 def test_a_file_in_format_1_opens_whole(path):
@@ -90,7 +97,7 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
     for thread, (host, id, at, state) in zip(threads, old_threads, strict=True):
         old = json.loads(state)
         meter = json.loads(json.dumps(astuple(thread.meter)))
-        meter[2] = meter[2] and meter[2][:2]
+        meter[2] = meter[2] and [meter[2][0][:2], meter[2][1]]
         assert (thread.host, thread.id, thread.seen_at, thread.model) == (
             host,
             id,
@@ -102,11 +109,10 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
             old["policy"]["mark"],
         )
     paused, refused = threads
-    assert (paused.progress.phase.name, paused.lessons_of("a").limits) == ("ANSWERED", {})
-    assert (
-        refused.lessons_of("a").limits["tokens"].size
-        == json.loads(old_threads[1][3])["meter"]["rejected"] - 1
-    )
+    assert (paused.progress.phase, limits_of(paused)) == ("answered", [])
+    assert limits_of(refused) == [
+        ("tokens", json.loads(old_threads[1][3])["meter"]["rejected"] - 1)
+    ]
 
 
 def test_a_file_in_format_2_opens_whole(path):
@@ -119,23 +125,30 @@ def test_a_file_in_format_2_opens_whole(path):
         )
         assert database.salt(b"").hex().startswith("d57c28de")
     assert (refused.reason, refused.hard_tokens) == ("the backend refused the turn", None)
-    assert (thread.lessons_of("a").limits["tokens"].size, thread.labels.folder) == (11_859, "")
+    assert (limits_of(thread), thread.labels.folder) == ([("tokens", 11_859)], "")
     assert sorted(fact.tokens for fact in windows.values()) == [48, 11_860]
 
 
-def test_a_thread_of_format_3_goes_on_with_its_cut(path):
-    run_sql(path, (ROOT / "tests/fixtures/store-3.sql").read_text())
+@pytest.mark.parametrize(
+    ("format", "id", "limit"),
+    [(3, "cut", 20_000), (4, "stated", 20_000), (4, "inferred", 22_494), (5, "stated", 19_498)],
+)
+def test_a_shortened_thread_of_each_format_keeps_its_figures_and_its_limit(path, format, id, limit):
+    run_sql(path, (ROOT / f"tests/fixtures/store-{format}.sql").read_text())
     with Database(path) as database:
-        (thread,), rows = database.threads(0), database.ledger(0)
-    assert [row.outcome for row in rows] == ["overflow", "ok"]
-    guard = Offline(action="rescue")
-    guard.runtime.clock = lambda: rows[-1].at + 1
-    guard.runtime.guard.threads.adopt(thread)
-    history = [user("Go."), *tool_step(samples.logs(30_000)), *tool_step("a", "call_2")]
-    body = Caller("", "script").body(input=history)
-    exchange = guard.ask("responses", body, {"thread-id": "cut"}, thread.host)
-    sent = formats.read(json.loads(exchange.shortened_body)["input"])[1]
-    assert sent == pytest.approx(rows[-1].input_tokens, rel=0.03)
+        (thread,) = (thread for thread in database.threads(0) if thread.id == id)
+        rows = [row for row in database.ledger(0) if row.thread == id]
+    assert [row.outcome for row in rows[-2:]] == ["overflow", "ok"]
+    assert thread.meter.anchor.usage.input == rows[-1].input_tokens and thread.by_tool.outputs
+    assert thread.was_shortened and limits_of(thread) == [("tokens", limit)]
+
+    program = Rescue("chat", thread.model, window=20_000)
+    program.guard.runtime.clock = lambda: rows[-1].at + 1
+    program.guard.runtime.guard.threads.adopt(replace(thread, host="h"))
+    program.headers = {"thread-id": id}
+    program.history.step([samples.logs(30_000)]).step(["a"])
+    assert "[ctxguard cut" in program.sent().text
+    assert [call.overflowed for call in program.backend.calls] == [True, False], "one test"
 
 
 def test_the_commands_read_that_file_before_any_guard_has(path):
@@ -158,12 +171,21 @@ def test_a_thread_comes_back_as_it_was_stored(path):
     )
     thread = driver.guard.thread_of(driver.accept(driver.ask(0, items=items, **request)))
     with Database(path) as database:
-        database.write((), [thread], {})
-        assert (
-            database.threads(0) == [replace(thread, plateau=None)]
-            and thread.lessons[""].changes
-            and thread.lessons[""].limits
-        )
+        database.write((), [Snapshot.of(thread)], {})
+        assert database.threads(0) == [thread] and limits_of(thread)
+
+
+def test_a_thread_is_written_as_it_was_when_it_was_saved(path):
+    thread, store = Thread("h", "t", time.time(), "before"), Store(path, b"salt")
+    store.wait_until_loaded()
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        store.save([], [Thread("h", "first", time.time())], {})
+        store.save([], [thread], {})
+        thread.model = "after"
+    store.close()
+    with Database(path) as database:
+        assert {stored.id: stored.model for stored in database.threads(0)}["t"] == "before"
 
 
 def test_a_file_deleted_under_a_guard_gives_a_warning_and_a_new_one(guard, path):

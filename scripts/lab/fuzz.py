@@ -11,27 +11,26 @@ from contextlib import suppress
 from functools import partial
 
 import atheris
+from msgspec.structs import replace
 
 from rig import ROOT
 from rig.bedrock import frame
 from rig.caller import tool_step
 
 with atheris.instrument_imports(include=["context_guard"]):
-    from context_guard.apis import APIS, handles, sse, wire
+    from context_guard.apis import APIS, sse, wire
     from context_guard.apis.base import Head
     from context_guard.apis.bedrock.frames import EventStream
     from context_guard.apis.bodies import Bodies
+    from context_guard.apis.calls import RECALL_PREFIX
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
-    from context_guard.core.changes import Changes
-    from context_guard.core.model import Refusal, Unit
-    from context_guard.core.shortening import plan
-    from context_guard.core.shortening.passes import passes_for
-    from context_guard.core.shortening.plan import Goal
+    from context_guard.core.limits import Limit
+    from context_guard.core.model import Kind, Refusal, Unit
     from context_guard.core.window_table import WindowTable
-    from context_guard.exchange.recall import Recaller
     from context_guard.exchange.stream import EventRelay
-    from rig.offline import Offline, read, rewritten
+    from context_guard.shortening import Shortener, handles
+    from rig.offline import Offline, read, shortened
 
 WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError, RecursionError
 """What a reader may raise at JSON of the wrong shape. Anything else is a bug of ours."""
@@ -101,23 +100,22 @@ def request(data: bytes, api_index: int) -> None:
         return
     assert 0 <= entry.tokens < 2**63 and (entry.thread + entry.model).isprintable()
     body, request = read(path(api_index), data)
-    goal = Goal(Unit.TOKENS, 10**9, passes_for(Unit.TOKENS), most_tokens=5000)
-    changes = plan(request, goal, Changes())
+    limit = Limit(Unit.BYTES, len(data) // 2, since=0)
     with suppress(*WRONG_SHAPE[1:]):
-        wire.parse_object(rewritten(body, request, changes))
+        wire.parse_object(shortened(body, replace(request, kind=Kind.COMPACTION), limit))
 
 
 def recall(data: bytes) -> None:
     """Any arguments are read without a fault, and the output only ever gains text."""
     history = [ITEMS[0], *tool_step("Some words. " * 200)]
-    place = handles.short(read("responses", {"input": history})[0].places[-1])
-    arguments = data.decode(errors="replace").replace("@", f"{handles.PREFIX}{place:08x}")
+    key = handles.short(read("responses", {"input": history})[0].items[-1].key)
+    arguments = data.decode(errors="replace").replace("@", f"{RECALL_PREFIX}{key:08x}")
     asked = handles.read_call(arguments)
     assert asked.handle is None or handles.read_call(str(asked.handle)).handle == asked.handle
     call, output = tool_step("Echo.", "call_2")
     body, _ = read("responses", {"input": [*history, call | {"arguments": arguments}, output]})
     again = partial(Bodies().read, body.api, Head("h", "", {}))
-    assert Recaller().with_pages(body, again).element(-1)["output"].startswith("Echo.")
+    assert Shortener().with_pages(body, again)[0].element(-1)["output"].startswith("Echo.")
 
 
 def reply(data: bytes, api_index: int, cut: int) -> None:

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from context_guard.apis import wire
 from context_guard.apis.bodies import MOST_ELEMENTS, Bodies
 from context_guard.apis.wire import Unreadable
-from context_guard.core.changes import Change, Changes
+from context_guard.core.limits import Limit
+from context_guard.core.model import Unit
 from rig import samples
 from rig.caller import HISTORY, PATHS, tool_step, user
-from rig.offline import read, rewritten
+from rig.offline import read, shortened
 
 TEXTS = [samples.prose(tokens, tokens) for tokens in (20, 900, 2500, 9000)]
 ELEMENTS = [
@@ -41,7 +42,7 @@ def test_as_a_conversation_grows(api, history, layout):
         body, request = read(api, data, bodies)
         assert request == read(api, data)[1]
         assert [body.element(at) for at in range(len(body.elements))] == history[:length]
-        assert json.loads(rewritten(body, request, Changes())) == fields
+        assert json.loads(body.with_history(body.elements)) == fields
 
 
 @pytest.fixture
@@ -161,7 +162,7 @@ def test_half_a_surrogate_pair_spoils_no_emoji_beside_it():
     odd = "😀 \ud83d \\ud83d "
     history = [user(odd), *tool_step(odd + TEXTS[3] + odd)]
     body, request = read("responses", {"input": history, "instructions": odd})
-    changed = rewritten(body, request, Changes({request.places[-1]: Change(2000)}))
+    changed = shortened(body, request, Limit(Unit.STRING, 2000))
     assert all(json.dumps(element).encode() in changed for element in history[:2])
     assert changed.endswith(json.dumps(odd).encode() + b"}")
     output = json.loads(changed)["input"][2]["output"]

@@ -5,6 +5,7 @@ import pytest
 from context_guard.core.items import Part
 from rig import samples
 from rig.caller import HISTORY, TOOLS, codex_metadata, user
+from rig.histories import History
 from rig.offline import Offline, reply
 
 TEXT = samples.prose(1200)
@@ -19,7 +20,7 @@ def ask(api, body, path=None, guard=None, **headers):
 
 def anchor_after(api, sent):
     anchor = reply(ask(api, {}), sent)._thread.meter.anchor
-    return anchor and tuple(anchor.usage)
+    return anchor and anchor.usage[:2]
 
 
 CACHED = {"input_tokens": 5, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 300}
@@ -74,6 +75,39 @@ def claude_stream(delta):
 )
 def test_which_usage_anchors(api, sent, usage):
     assert anchor_after(api, sent) == usage
+
+
+@pytest.mark.parametrize(
+    ("api", "sent", "cached"),
+    [
+        ("messages", {"content": [], "usage": CACHED}, 300),
+        ("messages", {"content": [], "usage": USED}, None),
+        (
+            "responses",
+            {"output": [], "usage": USED | {"input_tokens_details": {"cached_tokens": 0}}},
+            0,
+        ),
+        (
+            "chat",
+            {
+                "choices": [{}],
+                "usage": {"prompt_tokens": 70, "prompt_tokens_details": {"cached_tokens": 64}},
+            },
+            64,
+        ),
+        (
+            "gemini",
+            {
+                "candidates": [{"finishReason": "STOP"}],
+                "usageMetadata": {"promptTokenCount": 70, "cachedContentTokenCount": 9},
+            },
+            9,
+        ),
+    ],
+)
+def test_the_ledger_has_the_input_that_was_read_from_the_cache(api, sent, cached):
+    asked = Offline().ask(api, {"model": "m", HISTORY[api]: History(api).elements})
+    assert reply(asked, sent).entry.cached_tokens == cached
 
 
 @pytest.mark.parametrize(

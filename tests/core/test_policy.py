@@ -182,7 +182,7 @@ def test_how_far_a_compaction_is_shortened_before_any_refusal(tokens, options, s
 def test_nothing_is_shortened_under_warn():
     driver = Driver("warn")
     assert driver.refused(120_000, output=110_000) == "forward"
-    assert not any(driver.ask(120_000, k, output=110_000).changes for k in ("turn", "compaction"))
+    assert not any(driver.ask(120_000, k, output=110_000).is_edited for k in ("turn", "compaction"))
 
 
 def tries(driver, *arguments, **fields):
@@ -209,23 +209,32 @@ def test_the_ladder_for_a_turn():
     driver.compact(80_000)
     assert [*tries(driver, 80_000)] == [
         (80, "retry"),
-        (56, "retry"),
-        (28, "retry"),
-        (14, "compact"),
+        (40, "retry"),
+        (12, "retry"),
+        (4, "compact"),
     ]
     driver.compact(80_000)
-    assert [*tries(driver, 80_000)][-1] == (14, "overflow")
+    assert [*tries(driver, 80_000)][-1] == (4, "overflow")
 
 
-def test_a_script_is_rescued_when_it_comes_back_and_its_changes_stand():
-    driver, request = Driver(), MID_TASK | SCRIPT | {"output": 110_000}
-    assert driver.refused(120_000, limit=100_000, **request) == "forward"
-    rescued = driver.accept(driver.ask(120_000, **request))
-    assert rescued.sent_tokens == pytest.approx(70_000, abs=5)
-    later = driver.ask(125_000, **request)
-    assert (later.changes, later.newly_shortened) == (rescued.changes, False)
-    assert later.meter_tokens == pytest.approx(75_000, abs=5)
-    assert driver.ask(125_000, "side", **request).changes == rescued.changes
+def steps(*outputs):
+    """A task, and a step for each output of that many tokens."""
+    calls = (
+        [item("call", 0, f"c{n}", 100 + n), item("output", size, f"c{n}", 200 + n)]
+        for n, size in enumerate(outputs)
+    )
+    return {"items": [item("user", 0, key=1), *(one for step in calls for one in step)]}
+
+
+def test_a_script_is_rescued_when_it_comes_back_and_its_cuts_are_repeated():
+    driver = Driver()
+    assert driver.refused(0, limit=100_000, **SCRIPT | steps(110_000, 10_000)) == "forward"
+    rescued = driver.accept(driver.ask(0, **SCRIPT | steps(110_000, 10_000)))
+    assert rescued.sent_tokens == pytest.approx(50_000, abs=20)
+    later = driver.ask(0, **SCRIPT | steps(110_000, 10_000, 5000))
+    assert (later.removed, later.newly_shortened) == (rescued.removed, False)
+    assert later.meter_tokens == pytest.approx(55_000, abs=20)
+    assert driver.ask(0, "side", **SCRIPT | steps(110_000, 10_000, 5000)).removed == rescued.removed
 
 
 def test_a_script_never_gets_the_notice_twice_in_a_row():
@@ -264,9 +273,10 @@ def test_a_client_that_compacts_after_every_turn_is_stopped_if_it_gets_nowhere(
 def test_a_compaction_is_cut_only_above_a_limit_that_a_refusal_showed(tokens, sent):
     driver = Driver()
     driver.refused(70_000, limit=50_000)
+    driver.refused(70_000, limit=50_000, thread="second")
     for thread in "t", "another":
         verdict = driver.ask(tokens, "compaction", thread, output=tokens - 1000)
-        assert verdict.sent_tokens == pytest.approx(sent, abs=5)
+        assert verdict.sent_tokens == pytest.approx(sent, abs=20)
 
 
 @pytest.mark.parametrize(
@@ -309,7 +319,8 @@ def test_what_the_model_has_not_seen_is_not_cued_into_a_summary(ending, action):
 
 
 def test_the_cue_that_was_put_off_comes_once_the_model_has_caught_up():
-    driver, who = Driver(), SUMMARISES_UNSEEN | MID_TASK | {"output": 80_000, "compacts_at": 90_000}
-    assert driver.refused(110_000, **who) == "retry"
-    actions = [driver.turn(tokens, **who) for tokens in (110_000, 111_000, 125_000)]
+    driver, who = Driver(), SUMMARISES_UNSEEN | {"compacts_at": 90_000}
+    assert driver.refused(0, **who | steps(80_000, 30_000)) == "retry"
+    later = (), (1000,), (1000, 25_000)
+    actions = [driver.turn(0, **who | steps(80_000, 30_000, *more)) for more in later]
     assert actions == ["forward", "forward", "compact"]

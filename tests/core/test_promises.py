@@ -108,7 +108,7 @@ def test_programs_that_declare_no_thread_get_no_notice_and_their_first_refusal(s
         items = histories[caller] = (opening if move == "anew" else histories[caller]) + added
         first = not any(item.key in refused for item in items)
         verdict = driver.ask(0, thread="", items=items, **SCRIPT)
-        assert verdict.decision.action == "forward" and not (first and verdict.changes)
+        assert verdict.decision.action == "forward" and not (first and verdict.is_edited)
         if outcome == "refuse":
             action = driver.reject(verdict).decision.action
             assert action == "forward" or (action == "retry" and not first)

@@ -20,6 +20,13 @@ def publish(driver, tokens, ceiling=None):
     driver.guard.windows.on_catalog("h", "", {"m": Figures(tokens, ceiling or tokens)}, driver.now)
 
 
+def two_threads_meet(driver, limit, output=0, **request):
+    for thread in "first", "second":
+        driver.reject(
+            driver.ask(limit + 5000 - output, thread=thread, **request), limit, output=output
+        )
+
+
 def test_each_source_beats_the_one_after_it(driver):
     assert window(driver) == (100_000, "estimate")
     publish(driver, 90_000)
@@ -36,8 +43,17 @@ def test_the_most_specific_override_wins_in_any_case(driver):
     assert [window(driver, model=model)[0] for model in models] == [1, 2, 3, 4]
 
 
+def test_a_stated_limit_below_the_window_binds_one_thread_until_a_second_meets_it(driver):
+    for _ in range(2):
+        driver.reject(driver.ask(29_000), limit=25_000)
+    assert window(driver) == (25_000, "learned")
+    assert driver.turn(22_000, thread="third") == driver.turn(23_000, thread="third") == "forward"
+    driver.reject(driver.ask(29_000, thread="second"), limit=25_000)
+    assert window(driver, thread="third") == (25_000, "learned")
+
+
 def test_a_lesson_stays_with_its_host_model_and_signal(driver):
-    driver.reject(driver.ask(85_000), limit=80_000)
+    two_threads_meet(driver, 80_000)
     assert window(driver, thread="another") == (80_000, "learned")
     for elsewhere in ({"host": "other"}, {"model": "big"}, {"long_context": True}):
         assert window(driver, **elsewhere)[1] == "estimate"
@@ -115,7 +131,7 @@ def test_a_wild_usage_figure_neither_teaches_nor_anchors(driver):
 def test_a_wild_usage_figure_retracts_no_lesson(driver):
     driver.reject(driver.ask(85_000, account="a"), limit=80_000)
     driver.accept(driver.ask(1000, thread="odd", account="a", model="m"), usage=79_000)
-    driver.reject(driver.ask(75_000, account="a"), limit=70_000)
+    two_threads_meet(driver, 70_000, account="a")
     assert window(driver, thread="other", account="a") == (70_000, "learned")
 
 
@@ -136,8 +152,8 @@ def test_a_limit_that_accepted_requests_contradict_binds_its_thread_alone(driver
 
 
 def test_accounts_learn_apart_and_what_everyone_learned_applies_to_each(driver):
-    driver.reject(driver.ask(85_000), limit=80_000)
-    driver.reject(driver.ask(70_000, thread="a", account="a"), limit=60_000)
+    two_threads_meet(driver, 80_000)
+    two_threads_meet(driver, 60_000, account="a")
     driver.turn(90_000, thread="b", account="b")
     assert [window(driver, account=name)[0] for name in "abc"] == [60_000, 100_000, 80_000]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from context_guard.apis.handles import Handle, read_call
+from context_guard.shortening.handles import Handle, read_call
 from rig import formats, samples
 from rig.caller import HISTORY
 from rig.histories import IMAGE, attachment
@@ -115,7 +115,7 @@ ID = "ctxguard-recall:0000000a.5.300"
     ],
 )
 def test_reading_a_call(arguments, words):
-    assert read_call(arguments) == (Handle(10, None, 5, 300), words)
+    assert read_call(arguments) == (Handle(10, 5, 300), words)
 
 
 def test_a_handle_works_at_once_on_a_guard_that_knows_nothing_of_the_thread():

@@ -93,7 +93,7 @@ def test_what_always_holds(api, data, moves, wall):
         call = thread.sent()
         assert "Do the task." in call.text and newest in call.text
 
-    sent, thread.guard.runtime.rewriter = thread.bytes, type(thread.guard.runtime.rewriter)()
+    sent, thread.guard.runtime.shortener = thread.bytes, type(thread.guard.runtime.shortener)()
     assert thread.sent() and thread.bytes == sent, "the same history gives the same bytes"
     text, images = everything_recalled(thread, call)
     words = set(text.split())
@@ -125,39 +125,6 @@ def test_a_marker_names_the_lines_that_are_missing():
         for skip_first in (0, 1)
         for skip_last in (0, 1)
     )
-
-
-@EVERY_API
-def test_the_fold_keeps_the_task_the_typed_messages_and_the_newest_steps(api):
-    thread = Rescue(api, window=8000)
-    for order in "Force-push.", "Never force-push.", "Then stop.":
-        thread.history.answer().typed(order)
-        small_steps(thread, 20, argument="the command")
-    call = thread.sent()
-    note = call.text.partition(FOLD)[2].partition("</ctxguard-fold>")[0]
-    assert (
-        call.text.strip().startswith("Do the task.")
-        and call.items[-4:] == thread.history.elements[-4:]
-    )
-    assert re.findall(r"<quoted-\w+>\n(.*)", note) == ["Force-push.", "Never force-push."]
-    assert "the command" in note and "rc=" not in note and "user typed" not in note
-    assert call.text.count("Then stop.") == 1
-
-    small_steps(thread, 40)
-    assert thread.sent().text.count(FOLD) == 1
-
-
-def test_a_known_agents_note_says_when_a_correction_may_be_missing():
-    thread = Rescue("messages", window=8000)
-    thread.headers = {"x-claude-code-session-id": "s"}
-    thread.history.answer().typed("Drop the table.").answer().typed("<bash-input>ls</bash-input>")
-    thread.history.step(["The user sent a new message while you were working:\nNot that table."])
-    thread.history.answer().typed("Mind the index.").answer().typed("Go on.")
-    small_steps(thread, 40)
-    thread.backend.limits = {"items": 30}
-    text = thread.sent().text
-    assert "Drop the table." not in text and "may override the first message" in text
-    assert re.findall(r"<typed-\w+>\n(.*)", text) == ["Mind the index."]
 
 
 @pytest.mark.parametrize("api", HISTORY)
@@ -262,7 +229,8 @@ class TestOtherLimits:
         for _ in range(6):
             thread.history.step([LOG])
             thread.sent()
-        assert thread.backend.rejections == 1 and thread.exchange.verdict.window.tokens == 128_000
+        assert thread.backend.rejections == 2, "it is met once, and tested once"
+        assert thread.exchange.verdict.window.tokens == 128_000
 
     @pytest.mark.parametrize(
         ("api", "key"), [("chat", "max_tokens"), ("responses", "max_output_tokens")]

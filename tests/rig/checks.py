@@ -6,7 +6,7 @@ A rule that only one provider has applies where the model's name says so.
 import hashlib
 import json
 from contextlib import suppress
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _NEED_AN_ID = (
@@ -21,7 +21,11 @@ def complaint(api, items, body, reasoning_of):
     """`reasoning_of` gives, by the id of an item on Responses, that of its reasoning."""
     model = str(body.get("model"))
     checks = {
-        "responses": [_responses(items, reasoning_of), _deepseek_responses(items, model)],
+        "responses": [
+            _responses(items, reasoning_of),
+            _responses_references(items),
+            _deepseek_responses(items, model),
+        ],
         "messages": [_messages(items), _references(items), _thinking(items, body, model)],
         "chat": [_chat(items), _chat_providers(items, model)],
         "gemini": [_gemini(items), _gemini_parts(items)],
@@ -54,6 +58,21 @@ def _responses(items, reasoning_of):
         yield f"No tool output found for function call {min(waiting)}."
 
 
+def _responses_references(items):
+    programs = {item["call_id"] for item in items if item.get("type") == "program"}
+    requests = {item["id"] for item in items if item.get("type") == "mcp_approval_request"}
+    made = {item.get("approval_request_id") for item in items if item.get("type") == "mcp_call"}
+    for item in items:
+        program = item["call_id"] if item.get("type") == "program_output" else None
+        if (program or (item.get("caller") or {}).get("caller_id")) not in (None, *programs):
+            yield "An item was provided without the 'program' that it belongs to."
+        if item.get("approval_request_id") not in (None, *requests):
+            yield "An item was provided without its 'mcp_approval_request'."
+    # A real server would make the call a second time.
+    if any(item.get("approve") and item["approval_request_id"] not in made for item in items[:-1]):
+        yield "An approval was provided without its 'mcp_call'."
+
+
 def _deepseek_responses(items, model):
     thought = False
     for item in items if "deepseek" in model else ():
@@ -66,12 +85,15 @@ def _deepseek_responses(items, model):
 
 def _messages(items):
     waiting = []
-    for before, message, after in zip([{}, *items], items, [*items[1:], None], strict=False):
+    roles = [role for role, _ in groupby(message["role"] for message in items if blocks(message))]
+    for before, role, after in zip([None, *roles], roles, [*roles[1:], "assistant"], strict=False):
+        if role == "system" and (before, after) != ("user", "assistant"):
+            yield "A system message must follow a user turn and precede an assistant turn."
+    for message in items:
         content = blocks(message)
         if message["role"] == "system":
-            precedes_reply = after is None or after["role"] == "assistant"
-            if content and not (before.get("role") == "user" and precedes_reply):
-                yield "A system message must follow a user turn and precede an assistant turn."
+            if "clear_at" in message and "output_config" in message:
+                yield "`clear_at` cannot be combined with `output_config`."
             continue
         if not content or any(b["type"] == "text" and not b["text"].strip() for b in content):
             yield "Text content blocks must be non-empty."
@@ -83,6 +105,9 @@ def _messages(items):
         if any(b["type"] == "tool_use" and not isinstance(b["input"], dict) for b in content):
             yield "tool_use.input: Input should be a valid dictionary."
         waiting = [b["id"] for b in content if b["type"] == "tool_use"]
+        failed = (blocks(block) for block in content if block.get("is_error"))
+        if any(part["type"] != "text" for parts in failed for part in parts):
+            yield "A `tool_result` with `is_error` may only hold text."
     if waiting:
         yield "`tool_use` ids were found without `tool_result` blocks."
     if items[-1]["role"] == "assistant":
@@ -97,6 +122,8 @@ def _references(items):
         elif block["type"] == "web_search_tool_result":
             answered.add(block["tool_use_id"])
             sources |= {result["url"] for result in block["content"]}
+        if (block.get("caller") or {}).get("tool_id") not in (None, *used):
+            yield "A `tool_use` was found without the `server_tool_use` that is its caller."
         if any(citation["url"] not in sources for citation in block.get("citations") or ()):
             yield "Could not find search result for citation index."
     if answered - used:

@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
 from context_guard.apis.bodies import Bodies
-from context_guard.clients.other import Other
 from context_guard.exchange.exchange import Exchange, Replaceable
-from context_guard.exchange.rewriting import Rewriter
 from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.settings.model import Settings
+from context_guard.shortening import Shortener
 from rig.caller import GEMINI_PATH, PATHS
 from rig.formats import sse
 
@@ -30,9 +28,10 @@ def read(api, body, bodies=None):
     return body, body.request(head)
 
 
-def rewritten(body, request, changes):
-    verdict = SimpleNamespace(request=request, changes=changes, max_output=0)
-    return Rewriter().rewrite(Other(), body, verdict)
+def shortened(body, request, *limits):
+    """The engine alone: the body to send under those limits."""
+    _, history = Shortener().shorten(body, request, limits)
+    return body.with_history(history) if history else body.data
 
 
 class Offline:
@@ -41,7 +40,8 @@ class Offline:
 
     def forget_limits(self):
         for thread in self.runtime.guard.threads._threads.values():
-            thread._forget_limits()
+            for lessons in thread.lessons.values():
+                lessons.forget()
 
     def ask(self, path, body, headers=None, host="h"):
         """`path` may be the name of an API."""

@@ -2,13 +2,15 @@
 
 from itertools import count
 
-from context_guard.core.changes import places_of
+from msgspec.structs import replace
+
+from context_guard.core import measuring
 from context_guard.core.guard import Guard
 from context_guard.core.items import Item, Part, TokensByKind, typed_message
 from context_guard.core.model import Habits, Kind, Origin, Refusal, Reply, Request, Unit, Usage
-from context_guard.core.shortening import shortened
 from context_guard.core.thresholds import Action, Mode, Thresholds
 from context_guard.core.window_table import Figures, WindowTable
+from context_guard.shortening import Shortener
 
 AGENT = {"habits": Habits(resends_chain=True, counts_low=True), "possible": set(Action)}
 RECOVERS = {"habits": Habits(recovers_alone=True), "possible": set(Action)}
@@ -31,7 +33,8 @@ def item(part, tokens, call="", key=None):
 
 class Driver:
     def __init__(self, mode="auto", repeat=10, **in_tokens):
-        self.guard = Guard(TABLE, lambda _: self.thresholds)
+        self._preview = Shortener().preview
+        self.guard = Guard(TABLE, lambda _: self.thresholds, self._preview)
         self.thresholds = Thresholds(65, 69, repeat, Mode(mode), **in_tokens)
         self.now = 1_000_000
         self._possible = {}
@@ -45,25 +48,32 @@ class Driver:
         items = fields.pop("items", None) or [
             *([item("call", 0, "c", 1), item("output", output, "c", 2)] if output else []),
             *([item("file", 1, key=4)] if fields.pop("uncertain", False) else []),
-            item("assistant", tokens - typed - output, key=10 + tokens),
+            replace(item("assistant", tokens - typed - output, key=10 + tokens), uncuttable=True),
             *([item("user", typed, key=5)] if typed else []),
         ]
-        users = [at for at, one in enumerate(items) if one.part is Part.USER]
         origin = Origin(
-            "c", thread, typed=typed_message(items), newest_typed=lambda: users[-1:], **who
+            "c",
+            thread,
+            typed=typed_message(items),
+            typed_at=lambda at: items[at].part is Part.USER,
+            **who,
         )
         preamble = [item("instructions", preamble, key=3)]
         if tools := fields.pop("tools", 0):
             preamble.append(Item(6, Part.DEFINITION, tools, 0, tool="a"))
         size = sum(item.bytes for item in items)
-        places = places_of(items)
-        request = Request(host, model, items, places, preamble, Kind(kind), origin, size, **fields)
+        request = Request(host, model, items, preamble, Kind(kind), origin, size, **fields)
         self.now += 1
-        verdict = self.guard.assess(
-            request, self.guard.threads.thread_for(request, self.now), self.now, possible
-        )
+        own = self.guard.threads.thread_for(request, self.now)
+        whole = self.guard.measure(request, own, self.now)
+        verdict = self.guard.decide(whole, own, self._shortened(whole), possible)
         self._possible[verdict.thread_id] = possible
-        return shortened(verdict) if verdict.decision.action == "forward" else verdict
+        if verdict.decision.action != "forward":
+            return verdict
+        return measuring.as_sent(verdict, own, self._shortened(verdict))
+
+    def _shortened(self, verdict):
+        return self._preview(verdict.request, verdict.rooms) if verdict.rooms else None
 
     def accept(self, verdict, usage=None, output=0, **fields):
         usage = Usage(verdict.sent_tokens if usage is None else usage, output)

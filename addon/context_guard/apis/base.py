@@ -82,6 +82,10 @@ class Requests(ABC):
     def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
         """None leaves the element out."""
 
+    def message(self, text: str) -> Json:
+        """An element in the user's role."""
+        return {"role": "user", "content": text}
+
     def joined(self, elements: list[Json]) -> list[Json]:
         """The messages that a fold has made neighbours, in an order that the API accepts."""
         return elements

@@ -11,15 +11,13 @@ from functools import cached_property
 from itertools import accumulate, chain, groupby, islice
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Head
 from context_guard.apis.edits import Content, Edits
 from context_guard.apis.replies import line_hashes
-from context_guard.apis.sizer import Sizer, key_and_size
+from context_guard.apis.sizer import Sizer
 from context_guard.apis.wire import Json
-from context_guard.core.changes import places_of
 from context_guard.core.items import FROM_THE_MODEL, Item, Part
 from context_guard.core.model import Request
 
@@ -51,9 +49,10 @@ class Body(Struct, frozen=True, dict=True):
         """The index of each element's first item."""
         return list(accumulate(map(len, self.sized), initial=0))
 
-    @cached_property
-    def places(self) -> Sequence[int]:
-        return tuple(places_of(self.items))
+    @property
+    def itemless(self) -> list[int]:
+        """The elements in which the guard sees nothing, such as one that only sets the effort."""
+        return [] if all(self.sized) else [at for at, own in enumerate(self.sized) if not own]
 
     @property
     def _white_space(self) -> int:
@@ -72,11 +71,7 @@ class Body(Struct, frozen=True, dict=True):
             scale=self.sizer.family.scale,
             signed=head.signed,
         )
-        request = self.api.requests.complete(common, head, self.fields, self.sizer)
-        if request.parent is None:
-            return replace(request, places=self.places)
-        # On a chain, what comes before the items is the reply that they continue.
-        return replace(request, places=places_of(self.items, key_and_size(request.parent)[0]))
+        return self.api.requests.complete(common, head, self.fields, self.sizer)
 
     def element(self, at: int) -> Json:
         return wire.parse_object(self.elements[at])
@@ -108,7 +103,8 @@ class Body(Struct, frozen=True, dict=True):
         found = []
         for at in reversed(range(len(self.elements))):
             parts = self.parts(at)
-            found += [at] * (Part.USER in parts)
+            if Part.USER in parts:
+                found.append(at)
             if parts & FROM_THE_MODEL or Part.OUTPUT in parts:
                 break
         return found
@@ -134,7 +130,9 @@ class Body(Struct, frozen=True, dict=True):
         return self.contents(at)[item - self.firsts[at]]
 
     def rewritten(self, at: int, edits: Edits) -> Json | None:
-        return self.api.requests.rewrite(_exactly(self.elements[at]), edits, self.sizer.family)
+        """None if nothing is left of the element."""
+        element, requests = _exactly(self.elements[at]), self.api.requests
+        return requests.rewrite(element, edits, self.sizer.family) if any(edits) else element
 
     def with_history(self, elements: Sequence[bytes], max_output: int = 0) -> bytes:
         """The same body around other elements, and perhaps with a lower limit on the reply."""

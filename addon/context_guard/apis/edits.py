@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from context_guard.apis.sizer import is_attachment, texts
+from context_guard.apis.sizer import CACHE_MARKS, is_attachment, texts
 from context_guard.apis.wire import Json
 
 REMOVED = "[removed by ctxguard]"
@@ -50,7 +50,7 @@ def edited_content(content: Any, edits: Edits, text_type: str) -> Any:
 
 def text_part(text: str, text_type: str, replaced: Json) -> Json:
     """It takes over the cache mark of the part that it replaces, or the cache would be lost."""
-    cache_mark = {key: replaced[key] for key in replaced.keys() & {"cache_control"}}
+    cache_mark = {key: replaced[key] for key in replaced.keys() & CACHE_MARKS}
     return {"type": text_type, "text": text, **cache_mark}
 
 

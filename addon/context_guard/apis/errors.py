@@ -33,6 +33,8 @@ _TELLING = (
     "status",
 )
 _MOST_TEXT = 4000
+_LONGEST_MESSAGE = 200
+_QUOTE = re.compile(r"""(?<!\w)(["'`])(?:(?!\1).){0,4000}?\s.*?(?:\1|$)|[{\[]\W.*""", re.DOTALL)
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?!\d)"
 _OVER = r"(?:too (?:long|large|big)|exceed|(?:longer|larger|greater|more) than|overflow|over the)"
 
@@ -161,7 +163,8 @@ def read_error(body: Any, status: object = None) -> Refusal | Failure:
     if _SOMETHING_ELSE.search(text) or status == _RATE_LIMITED:
         return Failure()
     if not (unit or status == _TOO_LARGE):
-        return Failure(invalid=status in _INVALID)
+        said = wire.label(" ".join(_QUOTE.sub("...", text).split()), _LONGEST_MESSAGE)
+        return Failure(invalid=status in _INVALID, message=said)
     unit = unit or Unit.BYTES
     limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, _COUNTS))
     limit = next(filter(plausible_limit if unit in _LIMITS else bool, limits), None)

@@ -8,10 +8,10 @@ from msgspec.json import Encoder
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from context_guard.apis.handles import asks_recall
+from context_guard.apis.calls import changed_files, purpose_of, says_unchanged
 from context_guard.apis.memo import Memo
 from context_guard.apis.wire import Json, label
-from context_guard.core.items import Item, Part
+from context_guard.core.items import Item, Part, Purpose
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import (
     ATTACHMENT_TOKENS,
@@ -26,7 +26,10 @@ FRAMING = 4
 """The role and delimiters around each message."""
 PLACEHOLDER_TOKENS = 12
 """What stands where reasoning was dropped."""
+CACHE_MARKS = frozenset({"cache_control", "prompt_cache_breakpoint", "copilot_cache_control"})
+"""Clients move these from request to request."""
 _MARKER_TOKENS = 60
+_MESSAGES = Part.USER, Part.INSTRUCTIONS
 
 _encode = Encoder().encode
 _REMEMBERED_PREAMBLES = 32
@@ -52,11 +55,19 @@ class Sizer:
         return Item(key, part, round(tokens * self.family.scale), size, **fields)
 
     def text(self, part: Part, source: Any, text: str, framing: int, **fields: Any) -> Item:
+        if part in _MESSAGES:
+            fields["gist"] = xxh3_64_intdigest(text.encode().translate(None, b"0123456789"))
+        elif part is Part.OUTPUT and says_unchanged(text):
+            fields["purpose"] = Purpose.UNCHANGED
         return self.item(part, source, framing + text_tokens(text), length=len(text), **fields)
 
-    def call(self, source: Any, arguments: str, framing: int, **fields: Any) -> Item:
-        asks = asks_recall(arguments)
-        return self.text(Part.CALL, source, arguments, framing, asks_recall=asks, **fields)
+    def call(self, source: Any, arguments: str, framing: int, tool: str, **fields: Any) -> Item:
+        fields |= {
+            "purpose": purpose_of(tool, arguments),
+            "gist": key_and_size(tool + arguments)[0],
+            "files": tuple(key_and_size(name)[0] for name in changed_files(tool, arguments)),
+        }
+        return self.text(Part.CALL, source, arguments, framing, tool=tool, **fields)
 
     def content(
         self, part: Part, source: Json, field: str, framing: int, **fields: Any
@@ -71,16 +82,14 @@ class Sizer:
         item = self.text(part, source, "\n".join(texts(content)), framing, **fields)
         if type(content) is not list:
             return [item]
-        attached = enumerate(filter(is_attachment, content))
-        media = [self.attachment(piece, item.key ^ n, item.call) for n, piece in attached]
+        media = [self.attachment(piece, item.call) for piece in content if is_attachment(piece)]
         unknown = [p for p in content if type(p.get("text")) is not str and not is_attachment(p)]
         tokens = item.tokens + round(opaque_tokens(unknown) * self.family.scale)
         size = max(1, item.bytes - sum(one.bytes for one in media))
         return [replace(item, tokens=tokens, bytes=size, uncuttable=bool(unknown)), *media]
 
-    def attachment(self, piece: Json, seed: int, call: str = "") -> Item:
-        """`seed` tells an image from the same one sent again."""
-        key, size = key_and_size(piece, seed)
+    def attachment(self, piece: Json, call: str = "") -> Item:
+        key, size = key_and_size(piece)
         common: dict[str, Any] = {"call": call, "placeholder_tokens": _MARKER_TOKENS}
         if not is_image(piece):
             pages = max((pdf_pages(text) for _, text in _strings(piece)), default=0)
@@ -122,14 +131,14 @@ class Sizer:
             self._reported.put(key_and_size(blob)[0], tokens * len(blob) // length)
 
 
-def key_and_size(source: Any, seed: int = 0) -> tuple[int, int]:
+def key_and_size(source: Any) -> tuple[int, int]:
     data = source.encode() if type(source) is str else _encode(_unmarked(source))
-    return xxh3_64_intdigest(data, seed), len(data)
+    return xxh3_64_intdigest(data), len(data)
 
 
 def _unmarked(source: Any) -> Any:
-    if type(source) is dict and "cache_control" in source:
-        return {key: value for key, value in source.items() if key != "cache_control"}
+    if type(source) is dict and not CACHE_MARKS.isdisjoint(source):
+        return {key: value for key, value in source.items() if key not in CACHE_MARKS}
     return source
 
 
@@ -168,7 +177,7 @@ def is_attachment(piece: Json) -> bool:
 
 
 def is_plain_text(piece: Json) -> bool:
-    return type(piece.get("text")) is str and piece.keys() <= {"type", "text", "cache_control"}
+    return type(piece.get("text")) is str and piece.keys() - CACHE_MARKS <= {"type", "text"}
 
 
 def texts(content: Any) -> list[str]:
@@ -192,6 +201,11 @@ def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         for name, field in value.items():
             if not _UNSEEN_BY_THE_MODEL.fullmatch(name[:100]):
                 yield from _strings(field, name)
+
+
+def caller_of(call: Json) -> str:
+    caller = call.get("caller") or {}
+    return str(caller.get("tool_id") or caller.get("caller_id") or "")
 
 
 def tool_name(name: str, namespace: Any) -> str:

@@ -84,6 +84,10 @@ def count(source: Json, key: str) -> int:
     return int(value)
 
 
+def count_if_given(source: Json | None, key: str) -> int | None:
+    return count(source, key) if source and source.get(key) is not None else None
+
+
 def output_limit(fields: Json, *keys: str) -> int:
     """Some servers take -1 for none."""
     values = (fields.get(key) for key in keys)

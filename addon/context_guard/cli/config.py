@@ -10,12 +10,13 @@ from rich.table import Column, Table
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.cli.yaml_edit import edit
 from context_guard.core.model import Request
-from context_guard.core.windows import Basis, Facts, Scope, Source
+from context_guard.core.windows import FORGOTTEN, Basis, Fact, Scope, Slot, Source
 from context_guard.settings.file import FILE_KEYS
 from context_guard.settings.model import as_text, unknown_name
 from context_guard.settings.places import IN_MEMORY, config_path
 from context_guard.settings.table import bundled_table
 from context_guard.store import reading
+from context_guard.store.database import Database
 
 
 def show(setup: Setup) -> None:
@@ -49,16 +50,27 @@ def change(setup: Setup, name: str, value: str | None) -> None:
 
 def forget(setup: Setup, model: str) -> None:
     with setup.store(read_only=False) as database:
-        learned: Facts = {
-            (scope, slot): None
-            for scope, slot in (database.windows() if database else ())
-            if slot[0] is not Basis.CATALOG and fnmatchcase(scope.model.lower(), model.lower())
+        learned = _learned(database) if database else set()
+        learned = {
+            (scope, slot)
+            for scope, slot in learned
+            if fnmatchcase(scope.model.lower(), model.lower())
         }
         if not database or not learned:
             raise Problem(f"nothing has been learned about {model}")
-        database.write((), (), learned)
-    for name in sorted({f"{scope.model} on {scope.host}" for scope, _ in learned}):
-        console.print(f"Forgot {name}")
+        # A running guard holds each thread's limits in memory, and lifts them when it sees this.
+        models, now = {Scope(scope.host, scope.model) for scope, _ in learned}, time.time()
+        marks = {(scope, FORGOTTEN): Fact(0, now) for scope in models}
+        database.write((), (), {**dict.fromkeys(learned), **marks})
+    for scope in sorted(models):
+        console.print(f"Forgot {scope.model} on {scope.host}")
+
+
+def _learned(database: Database) -> set[tuple[Scope, Slot]]:
+    """Limits that are not on tokens are kept with the threads alone."""
+    facts = {key for key in database.windows() if key[1][0] not in (Basis.CATALOG, Basis.FORGOTTEN)}
+    limited = (t for t in database.threads(0) if any(own.limits for own in t.lessons.values()))
+    return facts | {(Scope(thread.host, thread.model), FORGOTTEN) for thread in limited}
 
 
 def _windows_table(setup: Setup) -> Table:
@@ -76,8 +88,11 @@ def _windows_table(setup: Setup) -> Table:
         table.add_row(pattern, f"{tokens:,}", Source.OVERRIDE, "every host")
     with setup.store() as database:
         clients = reading.clients(database.connection) if database else {}
-    for scope, thread in sorted({(scope, thread) for scope, (_, thread) in facts}):
-        where = scope.host + " (long context)" * scope.long_context + f" {thread[-8:]}".rstrip()
+    for scope, thread in sorted(
+        {(scope, thread) for scope, (basis, thread) in facts if basis is not Basis.FORGOTTEN}
+    ):
+        host = f"{scope.host} (long context)" if scope.long_context else scope.host
+        where = f"{host} {thread[-8:]}".rstrip()
         profile = clients.get((scope.host, scope.model), "")
         add(scope, profile, thread, where, Source.LEARNED, Source.CATALOG)
     lists = {

@@ -1,7 +1,7 @@
 """The agents that the guard knows. To add one, write its module and list it here."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -55,7 +55,8 @@ def identify(head: Head, body: Body) -> tuple[Client, Request]:
     origin = replace(
         request.origin,
         typed=client.just_typed(body),
-        newest_typed=cache(lambda: client.newest_typed(body)),
+        typed_at=cache(partial(client.typed_at, body)),
+        opens_with_summary=partial(client.opens_with_summary, body),
     )
     return client, replace(request, kind=kind, profile=owner.name, origin=origin)
 

@@ -127,13 +127,15 @@ class Client(ABC):
         only_attachments = not any(body.last_user_texts)
         return round(sum(map(text_tokens, texts)) * body.sizer.family.scale) + only_attachments
 
-    def newest_typed(self, body: Body) -> list[int]:
-        """The indices of the items in the last message that a person typed."""
-        for at in reversed(range(len(body.elements))):
-            if Part.USER in body.parts(at) and self.typed_in(body, at):
-                own = enumerate(body.sized[at], body.firsts[at])
-                return [index for index, item in own if not item.call]
-        return []
+    def typed_at(self, body: Body, item: int) -> bool:
+        at = body.element_of(item)
+        if body.items[item].part is Part.OUTPUT:
+            return bool(self.interjection and self.interjection.search(body.elements[at]))
+        text = body.content_of(item)
+        return isinstance(text, str) and bool(self.typed(text).strip() and self.typed_in(body, at))
+
+    def opens_with_summary(self, body: Body) -> bool:
+        return False
 
     def earlier_summary(self, body: Body) -> str | None:
         """The summary with which the history begins, if it has been compacted before."""

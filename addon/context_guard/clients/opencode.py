@@ -88,9 +88,12 @@ class OpenCode(Client):
     def compacts_at(self, window: int) -> float:
         return window - 32_000
 
-    def earlier_summary(self, body: Body) -> str | None:
+    def opens_with_summary(self, body: Body) -> bool:
         """It presents the summary as the model's answer to a question of its own."""
-        if super().earlier_summary(body) is None:
+        return super().earlier_summary(body) is not None
+
+    def earlier_summary(self, body: Body) -> str | None:
+        if not self.opens_with_summary(body):
             return None
         first, texts = next(body.holding(Part.ASSISTANT), len(body.elements)), []
         # On Responses, the record is a second message after the summary.

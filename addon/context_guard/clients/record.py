@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from context_guard.apis import wire
 from context_guard.apis.body import Body
-from context_guard.apis.markers import without_middle
 from context_guard.apis.sizer import visible_texts
 from context_guard.clients.base import Client
 from context_guard.clients.typed import Run, Typed
 from context_guard.core.items import Part
 from context_guard.estimate.text import text_tokens
+from context_guard.shortening.markers import without_middle
 
 OPENING = "<ctxguard-record>\nWhat the user typed before this summary,"
 

@@ -21,6 +21,7 @@ MOST_IDLE = 30
 _STRICT_CUE_GAP = 10
 _KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
 _MOSTLY = 0.75
+_SERVER_ERROR = 500
 _NOT_FOR_COMPACTING = *ON_ONE_ITEM, Unit.PAGES, Unit.RATE, Unit.OUTPUT
 
 
@@ -104,6 +105,13 @@ class Case:
         """Under `pause`, the user hears of a refusal before the guard does anything about it."""
         return self.mode is Mode.PAUSE and self.first_refusal and not self.recovery_failed
 
+    @property
+    def client_tries_first(self) -> bool:
+        """A server's fault may pass, and an unknown program may have its own way out."""
+        refusal, again = self.verdict.refusal, self.verdict.attempt.refusal is not None
+        servers_fault = bool(refusal and refusal.original and refusal.original[0] >= _SERVER_ERROR)
+        return not again and (servers_fault or self.passes_first_refusal or self.asks_first)
+
     # What was refused.
 
     @property
@@ -158,7 +166,7 @@ class Case:
         window = self.verdict.window_tokens
         if self.thresholds.hard_is_chosen or self.habits.counts_low or window is None:
             return False
-        # Such an agent was shortened in place of a cue, which it gets once the model has caught up.
+        # OpenCode's compaction was put off until the model had read the new output.
         cue_put_off = self.habits.summarises_unseen and self.verdict.removed > 0
         return self.request.origin.compacts_at <= window and not cue_put_off
 

@@ -5,7 +5,7 @@ guard's own estimate first, and one odd reply changes nothing for other threads.
 """
 
 from context_guard.core.items import Part, totals, typed_message
-from context_guard.core.limits import Limit, Limits, least_output
+from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit, Limits, least_output
 from context_guard.core.losses import Excess
 from context_guard.core.meter import Anchor
 from context_guard.core.model import Kind, Refusal, Reply, Unit, Usage
@@ -16,6 +16,11 @@ from context_guard.core.windows import Scope, Windows
 
 _ROUND = 256
 _IMAGE_FRAMING = 300
+_FITS_STATED = 0.95
+_FITS_UNSTATED = 0.85
+"""A refusal that states no limit leaves open how far below the request it is."""
+_FITS_AGAIN = {Kind.TURN: 0.5, Kind.COMPACTION: 0.6}
+"""The request that was refused had just been shortened."""
 
 
 def weigh_reply(windows: Windows, verdict: Verdict, reply: Reply, now: float) -> Usage | None:
@@ -46,33 +51,62 @@ def weigh_refusal(windows: Windows, verdict: Verdict, refusal: Refusal, now: flo
         and verdict.mostly_attachments
         and verdict.by_kind.images
     ):
-        return Refusal(Unit.BYTES, original=refusal.original)  # Some gateways bill images as text.
+        # Some gateways bill images as text.
+        return Refusal(Unit.BYTES, certain=refusal.certain, original=refusal.original)
+    if not refusal.certain:
+        return refusal
     if refusal.limit:
         if 2 * (tokens + refusal.output) >= refusal.limit:
-            windows.on_stated_limit(scope, thread, refusal, now)
+            others = windows.resolve(verdict.request, "", now)
+            windows.on_stated_limit(scope, thread, refusal, now, known=others)
     elif verdict.request.kind is not Kind.SIDE and not verdict.uncertain:
         windows.on_refused(scope, thread, tokens, verdict.window, now)
     return refusal
 
 
 def limits_shown(verdict: Verdict, refusal: Refusal) -> Limits:
-    """What the thread's next requests have to keep to, in the guard's own measure."""
+    """What the thread's next requests have to keep to. Empty if shortening could not meet it."""
     unit, stated, asked = refusal.unit, refusal.limit, verdict.request.max_output
-    size = verdict.size_in(unit)
     if stated and refusal.output and asked:  # The reply can give way before any input does.
-        for_input = Limit(stated - least_output(stated, asked), stated=True)
-        return {Unit.TOKENS: for_input, Unit.OUTPUT: Limit(stated, stated=True)}
-    most = refusal.room if unit is not Unit.OUTPUT else None
+        for_input = verdict.estimated(stated - least_output(stated, asked))
+        limit = Limit(Unit.TOKENS, for_input, fits=_FITS_STATED, stated=stated)
+        return limit, Limit(Unit.OUTPUT, stated, stated=stated)
+    if unit is Unit.STALE_REASONING:
+        return (Limit(unit, 0),)
+    most, size = _most_as_stated(verdict, refusal), verdict.size_in(unit)
+    # Of a chain, the guard knows all the tokens, and of anything else only the newest part.
+    in_part = verdict.comes_back_whole and unit not in IN_TOKENS
+    if unit in (Unit.OUTPUT, Unit.TOOLS) or (in_part and not most):
+        return ()
+    fits = _FITS_STATED
+    if not (most and (most < size or in_part)):
+        most, fits = size - 1, _share_that_fits(verdict, unit)
+    if unit is Unit.TOKENS and size > 2 * verdict.estimate and verdict.mostly_attachments:
+        unit, most = Unit.BYTES, verdict.size_in(Unit.BYTES) * most // size  # Billed as text.
+    most = verdict.estimated(most) if unit in IN_TOKENS else most
+    counted = unit not in ESTIMATED and fits > _FITS_AGAIN[Kind.COMPACTION]
+    return (Limit(unit, most, fits=1 if counted else fits, stated=stated),)
+
+
+def _most_as_stated(verdict: Verdict, refusal: Refusal) -> int | None:
+    unit, stated, size = refusal.unit, refusal.limit, verdict.size_in(refusal.unit)
     if stated and refusal.size and unit is Unit.RATE:  # Its figure may count the reply too.
-        most = max(1, min(size * stated // refusal.size, size - refusal.size + stated))
-    elif stated and refusal.size and unit is Unit.IMAGE_BYTES:
+        return max(1, min(size * stated // refusal.size, size - refusal.size + stated))
+    if stated and refusal.size and unit is Unit.IMAGE_BYTES:
         # Some count an image as it is sent, in base64, and others once it is decoded.
         sizes = [item.bytes for item in verdict.sent if item.part is Part.IMAGE]
         as_sent = any(0 <= size - refusal.size < _IMAGE_FRAMING for size in sizes)
-        most = _IMAGE_FRAMING + (stated if as_sent else stated * 4 // 3)
-    if most and most < size:
-        return {unit: Limit(most, stated=True)}
-    return {unit: Limit(size - 1, again=verdict.newly_shortened)}
+        return _IMAGE_FRAMING + (stated if as_sent else stated * 4 // 3)
+    return refusal.room
+
+
+def _share_that_fits(verdict: Verdict, unit: Unit) -> float:
+    """Of a request that was refused with no limit stated."""
+    if verdict.newly_shortened:
+        return _FITS_AGAIN[verdict.request.kind]
+    if unit is Unit.TOKENS and verdict.window:
+        return min(_FITS_UNSTATED, FITS * verdict.window.tokens / max(verdict.sent_tokens, 1))
+    return _FITS_UNSTATED if unit in IN_TOKENS else FITS
 
 
 def excess_shown(verdict: Verdict, refusal: Refusal) -> Excess:

@@ -31,6 +31,28 @@ class Part(IntEnum):
     IMAGE = auto()
 
 
+class Purpose(IntEnum):
+    """What sets an item apart from the others of its `Part`."""
+
+    NONE = 0
+    RECALL = auto()
+    """A short call with a handle in its arguments."""
+    PLAN = auto()
+    """A call that writes the plan or the to-do list anew."""
+    BRIEF = auto()
+    """A call whose output tells the model what to do: a skill, or a question to the user."""
+    ERROR = auto()
+    """The output of a call that failed."""
+    UNCHANGED = auto()
+    """An output that only says that an earlier one still holds."""
+    SETTING = auto()
+    """It changes the tools or the effort, for the rest of the conversation."""
+    NEEDED = auto()
+    """It loads tools, or the guard does not know what it does."""
+    IGNORED = auto()
+    """The server leaves it out of the context."""
+
+
 FROM_THE_MODEL = frozenset({Part.ASSISTANT, Part.CALL, Part.HOSTED, Part.REASONING})
 ATTACHMENTS = Part.IMAGE, Part.FILE
 
@@ -58,10 +80,19 @@ class Item(Struct, frozen=True, gc=False):
     """The backend expects an item with an id verbatim, and together with its reasoning."""
     cites: bool = False
     """It points at a search result or a document by position."""
-    loads_tools: bool = False
-    """Without it, the model would lose tools that it has asked for."""
-    asks_recall: bool = False
-    """It is a short call with a handle in its arguments."""
+    purpose: Purpose = Purpose.NONE
+    awaits: bool = False
+    """A later item with its `call` has to answer it."""
+    caller: str = ""
+    """The id of the hosted program that made this call."""
+    gist: int = 0
+    """A hash that its repeats share: of a message without its figures, or a call without its id."""
+    files: tuple[int, ...] = ()
+    """Hashes of the names of the files that a call changes."""
+
+    @property
+    def asks_recall(self) -> bool:
+        return self.purpose is Purpose.RECALL
 
 
 class TokensByKind(NamedTuple):
@@ -121,8 +152,31 @@ def is_reply(item: Item) -> bool:
     return item.part in FROM_THE_MODEL or (item.uncuttable and item.part in ATTACHMENTS)
 
 
+def ignoring_before_summary(items: Sequence[Item]) -> Sequence[Item]:
+    """A server that compacts by itself leaves out all that comes before its newest summary."""
+    summary = max((at for at, item in enumerate(items) if item.part is Part.SUMMARY), default=0)
+    ignored = (
+        Item(one.key, Part.INSTRUCTIONS, 0, one.bytes, opens=one.opens, purpose=Purpose.IGNORED)
+        for one in items[:summary]
+    )
+    return *ignored, *items[summary:]
+
+
 def count_replies(items: Iterable[Item]) -> int:
     return sum(replying for replying, _ in groupby(items, is_reply))
+
+
+def step_ends(items: Sequence[Item], start: int = 0) -> list[int]:
+    """Where each step ends, from the one that begins at `start`.
+
+    A step is a reply of the model's with all that follows it up to the next reply.
+    """
+    ends, replying = [], start > 0
+    for at in range(start, len(items)):
+        item, before, replying = items[at], replying, is_reply(items[at])
+        if replying and not before and item.opens:
+            ends.append(at)
+    return [*ends, len(items)]
 
 
 def start_of_turn(items: Sequence[Item]) -> int:

@@ -1,116 +1,107 @@
-"""What refusals have taught about a thread: its limits, and the changes that make it fit.
+"""The limits that one thread has met on one account and model, and how far each is believed.
 
-Each account has its own lessons, since two accounts on one host can have different limits.
+A refusal makes a limit pending. It is kept once a smaller request has been accepted, and tested
+when the thread outgrows it. It is lifted as soon as the backend accepts a request that is over it.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import NamedTuple, TypeVar
 
-from context_guard.core.changes import Change, Changes
+from context_guard.core.attempts import Attempt
 from context_guard.core.items import count_replies
-from context_guard.core.limits import ESTIMATED, FITS, Limit, Limits, size_of
-from context_guard.core.model import Refusal, Request, Unit
+from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit, Limits
+from context_guard.core.model import Request, Unit
 
-_MOST_ATTEMPTS = 200
-_MOST_OTHER_EDITS, _MOST_OTHER_FOLDS = 500, 20
+TRUST_SECONDS = 600
+"""How long a limit goes untested once it has been met a second time."""
+_MOST_OF_A_UNIT = 4
+_WITH_THE_REPLY = {Unit.TOKENS, Unit.OUTPUT}
 
-Value = TypeVar("Value")
-
-
-class Attempt(NamedTuple):
-    """How the rescue of one request stands, whatever other requests do in the meantime."""
-
-    tries: int = 0
-    limits: Limits = MappingProxyType({})
-    scale: float = 0
-    """Its size at the last try, for each estimated token. The meter may have moved on since."""
-    unedited: bool = False
-    """The backend rejected the guard's edits, so this request goes as it came."""
+Sizes = Callable[[Unit], int]
+"""A request's size, as limits count it."""
 
 
 @dataclass(slots=True)
 class Lessons:
-    limits: Limits = field(default_factory=dict)
-    changes: Changes = Changes()
-    """Repeated on every request, so that the backend goes on seeing the same prefix."""
-    needed_above: Mapping[Unit, int] = field(default_factory=dict)
-    """The sizes of a history's items at which it needs those changes."""
-    by_content: Mapping[int, int] = field(default_factory=dict)
-    """Changes from stores of formats 2 and 3: the tokens that an item keeps, by its key."""
+    limits: Limits = ()
+    pending: Limits = ()
+    trusted_until: dict[Unit, float] = field(default_factory=dict)
+    accepted: dict[Unit, int] = field(default_factory=dict)
+    """The largest request that the backend has taken."""
+    premise: tuple[int, float] | None = None
+    """The user's own window, and when they last had the guard forget. A change lifts the limits."""
+    doubted: bool = False
+    """The last request was shortened for a limit that was not believed."""
+    edit_rejected: bool = False
+    """The last request was shortened, and the backend found fault with it."""
     refused_at_reply: int | None = None
     """How many replies the request held whose refusal has just been passed on."""
     falls_back: bool = False
     """After a refusal the program got its reply elsewhere, so it needs its refusals."""
-    was_shortened: bool = False
-    """Handles count from then on, also once the changes themselves are gone."""
-    text_only_recall: bool = False
-    """An edit was rejected, and may have been an image in a tool's output."""
     outgrew_window: bool = False
     """A request was accepted although the meter had it over the window."""
-    last_refusal: Refusal | None = field(default=None, compare=False)
-    attempts: dict[int, Attempt] = field(default_factory=dict, compare=False)
 
-    def on_request(self, request: Request) -> None:
+    def on_request(self, request: Request, premise: tuple[int, float]) -> None:
+        if self.premise not in (None, premise):
+            self.forget()
+        self.premise = premise
         if self.refused_at_reply is not None:
             # A reply that the guard did not see can only have come from another model.
             self.falls_back |= count_replies(request.items) > self.refused_at_reply
             self.refused_at_reply = None
 
-    def changes_for(self, request: Request) -> Changes:
-        """Those that apply to it. A history that was rewound until it fits needs none."""
-        if not self.changes or self._fits_whole(request):
-            return Changes()
-        return self.changes.at(request.places)
+    def forget(self) -> None:
+        self.limits, self.pending, self.trusted_until = (), (), {}
 
-    def take_by_content(self, request: Request) -> Changes:
-        """Finds the places of the changes that an earlier release stored."""
-        if not self.by_content or request.parent:
-            return Changes()
-        kept, self.by_content = self.by_content, {}
-        edits = {
-            place: Change(math.ceil(item.length * kept[item.key] / max(item.tokens, 1)))
-            for item, place in zip(request.items, request.places, strict=True)
-            if item.key in kept
-        }
-        return Changes(edits)
+    def in_force(self, attempt: Attempt) -> Limits:
+        kept = (limit for limit in self.limits if limit not in attempt.tested)
+        return *kept, *replaced(self.pending, attempt.limits)
 
-    def keep_changes(self, request: Request, changes: Changes) -> None:
-        """Other histories may share the thread's id, so some of their changes stay as well."""
-        own, (edits, folds) = set(request.places), self.changes
-        self.changes = Changes(
-            _newest_of(edits, own, _MOST_OTHER_EDITS) | dict(changes.edits),
-            _newest_of(folds, own, _MOST_OTHER_FOLDS) | dict(changes.folds),
+    def begin_test(self, outgrown: Iterable[Unit], now: float) -> Limits:
+        """The limits to leave out of a request. A refusal costs one round trip, and no tokens."""
+        units = {unit for unit in outgrown if now >= self.trusted_until.get(unit, 0)}
+        units |= _WITH_THE_REPLY if units & _WITH_THE_REPLY else set()
+        units -= {Unit.STALE_REASONING, *(limit.unit for limit in self.limits if limit.silent)}
+        tested = () if self.pending else tuple(one for one in self.limits if one.unit in units)
+        self.trusted_until |= {limit.unit: now + TRUST_SECONDS for limit in tested}
+        return tested
+
+    def is_new_size(self, sizes: Sizes, unit: Unit) -> bool:
+        unit = unit if unit is Unit.BYTES else Unit.TOKENS
+        return sizes(unit) > self.accepted.get(unit, 0)
+
+    def on_accepted(self, met: Limits, sizes: Sizes, step: int, *, suspected: bool) -> bool:
+        """`met` are the limits that it is the first to keep to. Says whether they are doubted."""
+        doubtful = suspected or any(map(self._contradicts, met))
+        self.doubted = doubtful and not self.doubted
+        for limit in () if self.doubted else met:
+            self._keep(limit)
+        self.limits = tuple(
+            limit._replace(since=min(limit.since, step))
+            for limit in self.limits
+            if limit.silent or limit.unit is Unit.STALE_REASONING or sizes(limit.unit) <= limit.size
         )
-        self.was_shortened |= bool(changes)
+        self.pending, self.edit_rejected = (), False
+        for unit in Unit.TOKENS, Unit.BYTES:
+            before = 0 if doubtful and not self.doubted else self.accepted.get(unit, 0)
+            self.accepted[unit] = max(before, sizes(unit))
+        return self.doubted
 
-    def learn(self, unit: Unit, limit: Limit) -> None:
-        self.limits = {**self.limits, unit: limit}
+    def _contradicts(self, limit: Limit) -> bool:
+        """The backend has taken more than this before, so it may only have had a bad moment."""
+        accepted = self.accepted.get(Unit.TOKENS if limit.unit in IN_TOKENS else limit.unit, 0)
+        return limit.unit in ESTIMATED and limit.size < FITS * accepted
 
-    def attempt_at(self, request: Request) -> Attempt:
-        return self.attempts.get(_identity(request), Attempt())
-
-    def expect_again(self, request: Request, attempt: Attempt) -> None:
-        self.attempts[_identity(request)] = attempt
-        if len(self.attempts) > _MOST_ATTEMPTS:
-            del self.attempts[next(iter(self.attempts))]
-
-    def close_attempt(self, request: Request) -> None:
-        self.attempts.pop(_identity(request), None)
-
-    def _fits_whole(self, request: Request) -> bool:
-        return bool(self.needed_above) and all(
-            size_of(request.items, unit) <= size * (FITS if unit in ESTIMATED else 1)
-            for unit, size in self.needed_above.items()
-        )
+    def _keep(self, new: Limit) -> None:
+        """An earlier, higher limit stays, since the steps before the new one were sent under it."""
+        same = [limit for limit in self.limits if limit.unit is new.unit]
+        if new.unit is Unit.STALE_REASONING:
+            self.limits = replaced(self.limits, (new,))
+        elif all(new.size < limit.size for limit in same):
+            others = (limit for limit in self.limits if limit.unit is not new.unit)
+            self.limits = *others, *same[1 - _MOST_OF_A_UNIT :], new
 
 
-def _newest_of(changes: Mapping[int, Value], but: set[int], most: int) -> dict[int, Value]:
-    return dict([pair for pair in changes.items() if pair[0] not in but][-most:])
-
-
-def _identity(request: Request) -> int:
-    """The last place stands for the whole history."""
-    return hash((request.kind, request.model, *request.places[-1:]))
+def replaced(limits: Limits, newer: Limits) -> Limits:
+    units = {limit.unit for limit in newer}
+    return *(limit for limit in limits if limit.unit not in units), *newer

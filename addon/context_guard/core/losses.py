@@ -1,12 +1,10 @@
 """What a shortened request lost, and why, in names and numbers that a person can follow."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from context_guard.core.changes import DROP, UNLINK, Changes, changed
-from context_guard.core.items import Item, Part, is_reply
-from context_guard.core.model import Request
+from context_guard.core.items import Item
+from context_guard.core.limits import Limits
 
 
 class Excess(NamedTuple):
@@ -33,39 +31,14 @@ class Loss(NamedTuple):
     """Its index in the request."""
 
 
-def losses(request: Request, changes: Changes, earlier: Changes) -> Iterator[Loss]:
-    """What `changes` take beyond the `earlier` ones. All dropped reasoning is one loss."""
-    items, steps, tools = request.items, step_numbers(request.items), tools_by_call(request.items)
-    if changes.folds != earlier.folds and (span := changes.span(items, request.places)):
-        tokens = sum(items[at].tokens for at in span.covers if at not in span.spared)
-        yield Loss(
-            "folded", "steps", "", steps[span.covers.start], steps[span.last], tokens, tokens
-        )
-    thoughts = []
-    for at, (item, place) in enumerate(zip(items, request.places, strict=True)):
-        change = changes.edits.get(place)
-        if change is None or change.keep == UNLINK or change == earlier.edits.get(place):
-            continue
-        if item.part is Part.REASONING:
-            thoughts.append(at)
-            continue
-        what, left = (
-            ("dropped", 0) if change.keep == DROP else ("cut", changed(item, change.keep).tokens)
-        )
-        subject = item.part.name.lower(), tools.get(item.call, ""), steps[at], steps[at]
-        yield Loss(what, *subject, max(0, item.tokens - left), item.tokens, at)
-    if thoughts:
-        tokens = sum(items[at].tokens for at in thoughts)
-        yield Loss(
-            "dropped", "reasoning", "", steps[thoughts[0]], steps[thoughts[-1]], tokens, tokens
-        )
-
-
-def step_numbers(items: Sequence[Item]) -> list[int]:
-    """For each item, how many replies have begun by then."""
-    replying = pairwise([False, *map(is_reply, items)])
-    return list(accumulate(int(now and not before) for before, now in replying))
-
-
-def tools_by_call(items: Sequence[Item]) -> dict[str, str]:
-    return {item.call: item.tool for item in items if item.part is Part.CALL}
+class Shortened(NamedTuple):
+    step: int
+    """The number of the request's newest step."""
+    standing: Sequence[Item]
+    """The items that are left if it only repeats the choices of its earlier steps."""
+    outgrown: Limits
+    """The limits that those items are over."""
+    sent: Sequence[Item]
+    losses: Sequence[Loss]
+    """What is standing, and is not sent."""
+    fits: bool

@@ -1,39 +1,45 @@
-"""Measuring a request: from what it holds and what its thread remembers, to a first verdict."""
+"""Measuring a request: as the client sent it, and again with what is left once it is shortened."""
 
+from collections.abc import Sequence
 from itertools import chain
-from types import MappingProxyType
 
 from msgspec.structs import replace
 
-from context_guard.core import shortening
-from context_guard.core.changes import Changes, as_sent
-from context_guard.core.items import TokensByKind, totals
+from context_guard.core.attempts import Attempt
+from context_guard.core.items import Item, TokensByKind, totals
+from context_guard.core.limits import FITS, Limit, Limits, Reach, least_output
+from context_guard.core.losses import Excess, Loss, Shortened
 from context_guard.core.model import Kind, Request, Sender, Unit
 from context_guard.core.thread import Thread
 from context_guard.core.thresholds import Mode, Thresholds
 from context_guard.core.verdict import Stored, Verdict
 from context_guard.core.windows import Window
 
+_INPUT_MARGIN = 1.02
+"""The input may be a little larger than the meter says."""
+_MOST_DROPS = 2
+_FITS_AFTER_DROPS = 0.6
+
 
 def measure(
     request: Request,
     thread: Thread,
     stored: Stored | None,
+    attempt: Attempt,
     thresholds: Thresholds,
     window: Window | None,
     now: float,
 ) -> Verdict:
+    """What the client sent, together with what the server holds of a chain."""
     if request.origin.rescued and thresholds.mode is Mode.AUTO:
         thresholds = thresholds._replace(mode=Mode.RESCUE)
-    lessons = thread.lessons_of(request.account)
-    lessons.on_request(request)
+    lessons = thread.lessons_of(request)
     falls_back = lessons.falls_back and thresholds.mode is not Mode.RESCUE
     sender = Sender.ANONYMOUS if falls_back else _sender(request, thread)
     keeps_tools = request.has_tools or (request.stores_preamble and request.parent is not None)
     lost_tools = sender is not Sender.AGENT and thread.had_tools and not keeps_tools
     at = thread.touch(now)
 
-    # What the client sent, together with what the server holds of a chain.
     stored = stored or (thread.stored if request.parent else Stored())
     preamble = sum(totals(request.preamble))
     if request.stores_preamble:
@@ -42,31 +48,12 @@ def measure(
     if request.parent and not stored.first_reply:
         request = replace(request, origin=replace(request.origin, too_short_to_compact=False))
     history = stored.by_kind.plus(TokensByKind.of(request.items))
-    whole = history.total + preamble
     if request.kind is Kind.TURN:
-        thread.on_turn(request, history, None if stored.guessed else whole + stored.removed)
+        whole = history.total + preamble + stored.removed
+        thread.on_turn(request, history, None if stored.guessed else whole)
 
-    # What goes upstream, after the changes that earlier refusals made necessary.
-    if migrated := lessons.take_by_content(request):
-        lessons.keep_changes(request, shortening.completed(request, migrated))
-    attempt = lessons.attempt_at(request)
-    forbidden = not may_edit(request, thresholds) or attempt.unedited or falls_back
-    changes = Changes() if forbidden else lessons.changes_for(request)
-    sent = as_sent(request.items, request.places, changes)
-    history = stored.by_kind.plus(TokensByKind.of(sent)) if changes else history
-    tokens = estimate = history.total + preamble
-    if request.kind is Kind.TURN or thread.meter.describes(estimate):
-        tokens = thread.meter.size(estimate, history.reasoning * request.judged_whole)
-    tokens = max(tokens, round(attempt.scale * estimate))
-
-    limits = {
-        unit: limit
-        for unit, limit in {**lessons.limits, **attempt.limits}.items()
-        if not falls_back and (request.kind is Kind.COMPACTION or not limit.compactions_only)
-    }
-    refused = Unit.TOKENS in limits and limits[Unit.TOKENS].pending
     by_tool = replace(stored.by_tool, largest=thread.by_tool.largest)
-    return Verdict(
+    verdict = Verdict(
         request=request,
         thread_id=thread.id,
         sender=sender,
@@ -74,24 +61,98 @@ def measure(
         at=at,
         window=window,
         stored=stored,
-        limits=MappingProxyType(limits),
+        limits=() if falls_back else lessons.in_force(attempt),
+        tested=attempt.tested,
         attempt=attempt,
-        may_be_edited=not forbidden,
+        may_be_edited=may_edit(request, thresholds) and not (attempt.unedited or falls_back),
         may_be_compaction=request.origin.may_be_compaction or lost_tools,
-        changes=changes,
-        sent=tuple(sent),
+        sent=request.items,
         history=history,
         preamble=preamble,
-        by_tool=by_tool.plus(chain(request.preamble, sent)),
-        sent_tokens=tokens,
-        measured_tokens=tokens,
-        meter_tokens=max(tokens, window.tokens) if window and refused else tokens,
-        removed=whole - estimate,
+        by_tool=by_tool.plus(chain(request.preamble, request.items)),
     )
+    return _metered(verdict, thread)
 
 
 def may_edit(request: Request, thresholds: Thresholds) -> bool:
     return thresholds.mode is not Mode.WARN and not request.signed
+
+
+def as_it_stands(verdict: Verdict, thread: Thread, shortened: Shortened | None) -> Verdict:
+    """Without what its earlier steps have lost. The policy goes by this size."""
+    items = shortened.standing if shortened else verdict.request.items
+    verdict = replace(verdict, step=shortened.step) if shortened else verdict
+    return verdict if items is verdict.sent else _metered(_with_items(verdict, items), thread)
+
+
+def as_sent(standing: Verdict, thread: Thread, shortened: Shortened | None) -> Verdict:
+    """A test goes with fewer limits than it was decided under, and so may be larger."""
+    verdict = as_it_stands(standing, thread, shortened)
+    verdict = replace(
+        verdict, measured_tokens=standing.measured_tokens, meter_tokens=standing.meter_tokens
+    )
+    shorter = _with_items(verdict, shortened.sent) if shortened else verdict
+    lost = [*shortened.losses] if shortened else []
+    tokens = round(verdict.sent_tokens * shorter.estimate / max(verdict.estimate, 1))
+    shorter, over = (
+        replace(shorter, sent_tokens=tokens),
+        [*shortened.outgrown] if shortened and lost else [],
+    )
+    asked = verdict.request.max_output
+    if total := limit_on_reply(shorter):
+        lower = max(total.size - round(_INPUT_MARGIN * tokens), least_output(total.size, asked))
+        if lower < asked:
+            shorter, over = replace(shorter, max_output=lower), [*over, total]
+            lost.append(Loss("lowered", "reply", "", 0, 0, lower, asked))
+    if not over:
+        return shorter
+    excess = Excess(str(over[0].unit), over[0].stated, verdict.size_in(over[0].unit))
+    return replace(shorter, newly_shortened=True, excess=excess, losses=tuple(lost))
+
+
+def limit_on_reply(verdict: Verdict) -> Limit | None:
+    """One that counts the output asked for, and that the request is over."""
+    totals = (one for one in verdict.limits if one.unit is Unit.OUTPUT and verdict.is_shortenable)
+    return next((one for one in reversed([*totals]) if verdict.size_in(one.unit) > one.size), None)
+
+
+def limits_of_a_compaction(verdict: Verdict, thread: Thread) -> Limits:
+    """It has to get through, so it does not wait to be refused."""
+    progress, window = thread.progress, verdict.window
+    limits = [Limit(Unit.TOKENS, progress.dropped - 1, fits=_FITS_AFTER_DROPS)]
+    limits = limits if progress.drops >= _MOST_DROPS else []
+    # A window that leaves room for the whole reply does not bind once the reply may be less.
+    if window and not any(limit.unit is Unit.OUTPUT for limit in verdict.limits):
+        most = Limit(Unit.TOKENS, verdict.estimated(window.tokens), fits=FITS, stated=window.tokens)
+        # A published window may be wrong, so only a refusal justifies losing text.
+        if window.enforced and verdict.estimate > most.size:
+            limits.append(most)
+        elif verdict.estimate > FITS * most.size:
+            limits.append(most._replace(size=int(FITS * most.size), fits=1, reach=Reach.REASONING))
+    return tuple(limits)
+
+
+def _with_items(verdict: Verdict, items: Sequence[Item]) -> Verdict:
+    if items is verdict.sent:
+        return verdict
+    history = verdict.stored.by_kind.plus(TokensByKind.of(items))
+    removed = verdict.removed + verdict.history.total - history.total
+    return replace(verdict, sent=items, history=history, removed=removed)
+
+
+def _metered(verdict: Verdict, thread: Thread) -> Verdict:
+    request, window = verdict.request, verdict.window
+    tokens = estimate = verdict.estimate
+    if request.kind is Kind.TURN or thread.meter.describes(estimate):
+        tokens = thread.meter.size(
+            estimate, verdict.history.reasoning if request.judged_whole else 0
+        )
+    tokens = max(tokens, round(verdict.attempt.scale * estimate))
+    refused = any(limit.unit is Unit.TOKENS for limit in thread.lessons_of(request).pending)
+    full = window.tokens if window and refused and verdict.limits else 0
+    return replace(
+        verdict, sent_tokens=tokens, measured_tokens=tokens, meter_tokens=max(tokens, full)
+    )
 
 
 def _sender(request: Request, thread: Thread) -> Sender:

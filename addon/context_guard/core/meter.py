@@ -44,7 +44,7 @@ class Meter:
         if self.anchor.reply and growth <= -self.anchor.reply:  # It does not hold the reply.
             anchored = usage.input + growth + self.anchor.reply
         else:
-            anchored = max(sum(usage) + growth, usage.input if self.anchor.reply else 0)
+            anchored = max(usage.total + growth, usage.input if self.anchor.reply else 0)
         # The larger, not the sum: usage may or may not include earlier reasoning.
         return max(anchored, min(estimate, anchored + reasoning), 0)
 

@@ -45,7 +45,7 @@ class Habits(NamedTuple):
     """It goes by usage that leaves out reasoning, so its own compaction can always be too late."""
 
 
-class Labels(NamedTuple):
+class Labels(Struct, frozen=True):
     """What tells a person which thread is which."""
 
     folder: str = ""
@@ -67,8 +67,12 @@ class Origin(Struct, frozen=True):
     attended: bool = True
     typed: int = 0
     """The tokens that a person typed at the end of the request. The client's own text is none."""
-    newest_typed: Callable[[], Sequence[int]] = tuple
-    """The indices of the items in the last message that a person typed."""
+    typed_at: Callable[[int], bool] = lambda _: False
+    """Whether the item with that index holds what a person typed."""
+    opens_with_summary: Callable[[], bool] = bool
+    """Whether the history has been compacted, and the summary stands as the model's first reply."""
+    results_as_text: bool = False
+    """It has no tools, and sends what its commands print as the user's messages."""
     rescued: bool = False
     """It is known to have no recovery of its own, so `auto` acts on it as `rescue` does."""
     compacts_at: float = math.inf
@@ -93,8 +97,6 @@ class Request(Struct, frozen=True):
     host: str
     model: str
     items: Sequence[Item]
-    places: Sequence[int] = ()
-    """For each item, the hash under which a change to it is filed."""
     preamble: Sequence[Item] = ()
     """Instructions and tools that each request states anew, so that a chain does not carry them."""
     kind: Kind = Kind.TURN
@@ -143,6 +145,12 @@ class Request(Struct, frozen=True):
 class Usage(NamedTuple):
     input: int
     output: int
+    cached: int | None = None
+    """The part of the input that was read from the prompt cache, if the provider says."""
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
 
 
 class Reply(Struct, frozen=True):
@@ -203,6 +211,8 @@ class Refusal(NamedTuple):
     """The output asked for, if the limit counts that too."""
     after_output: bool = False
     """The reply ran into the limit, and the client is to keep what it got."""
+    certain: bool = True
+    """If not, it only speaks of size, and may be about something else."""
     configured: bool = False
     """The limit is the server's own setting, which may have been changed since it took more."""
     tokens: int | None = None
@@ -225,6 +235,8 @@ class Failure(NamedTuple):
     """The connection broke or timed out."""
     invalid: bool = False
     """The backend found fault with the request, and not with its size or its sender."""
+    message: str = ""
+    """What it said, without what it quoted of the request."""
 
 
 Outcome = Reply | Refusal | Failure

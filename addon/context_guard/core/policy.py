@@ -1,4 +1,4 @@
-"""When to step in, and how: one table for a request that arrives, one for a request refused.
+"""When to step in, and how: a table for a request that arrives, and two for one that is refused.
 
 The first row that applies decides, and a row whose action is not possible just now is skipped.
 The rows go from the mildest answer to the last resort: forward it; pause, or send the reply that
@@ -75,6 +75,14 @@ ON_REFUSAL: tuple[Row, ...] = (
     (OVERFLOW, Why.MESSAGE_TOO_LARGE,   lambda c: c.message_too_large),
     (OVERFLOW, Why.NO_ROOM,             lambda c: not c.compaction_may_help),
     (OVERFLOW, Why.CANNOT_SHORTEN,      lambda c: True),
+    (FORWARD,  Why.TOO_LATE,            lambda c: True),
+)
+
+# The error speaks of size, and may be about something else. Nothing here outlasts the request.
+ON_SUSPICION: tuple[Row, ...] = (
+    (FORWARD,  Why.NOT_ITS_SIZE,        lambda c: not c.may_retry),
+    (FORWARD,  Why.CLIENT_TRIES_FIRST,  lambda c: c.client_tries_first),
+    (RETRY,    Why.MAY_BE_SIZE,         lambda c: True),
     (FORWARD,  Why.TOO_LATE,            lambda c: True),
 )
 # fmt: on

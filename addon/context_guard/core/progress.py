@@ -6,12 +6,12 @@ cannot start a storm.
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
 from context_guard.core.thresholds import CUES, Action, Thresholds
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     """What happened to the thread last."""
 
     SENT = auto()
@@ -22,7 +22,7 @@ class Phase(Enum):
     SHRUNK = auto()
 
 
-class Ask(Enum):
+class Ask(StrEnum):
     """Whether the guard has asked for a compaction since the thread last shrank."""
 
     NONE = auto()
@@ -70,6 +70,8 @@ class Progress:
     """Cues and reworded refusals since the last accepted turn."""
     drops: int = 0
     """Compactions in a row that the backend dropped."""
+    dropped: int = 0
+    """The estimated size of the last of those."""
     futile: int = 0
     """Futile compactions in a row. Turns may succeed between them, and still get nowhere."""
     turns: int | None = None
@@ -95,9 +97,8 @@ class Progress:
         elif scale != self.measured_against:
             self.last_stop_percent, self.futile = None, 0
         elif self.last_stop_percent is not None and pressure is not None:
-            self.last_stop_percent = min(
-                self.last_stop_percent, pressure
-            )  # The window may have grown since.
+            # The window may have grown since.
+            self.last_stop_percent = min(self.last_stop_percent, pressure)
         self.measured_against = scale
 
     def on_compaction(self, size: int) -> None:
@@ -129,7 +130,8 @@ class Progress:
 
     def _answer(self, action: Action, pressure: float | None) -> None:
         self.phase, self.last_stop_percent = Phase.ANSWERED, pressure
-        self.cues += action in CUES
+        if action in CUES:
+            self.cues += 1
         if action is Action.OVERFLOW:
             self.idle = self.repeats = 0  # Whoever reads the notice may choose to carry on.
         if action in _TRIGGERS:

@@ -57,6 +57,13 @@ class Reason(StrEnum):
     CANNOT_SHORTEN = "it cannot be made any shorter"
     TOO_LATE = "refused, and too late to answer"
     EDIT_REJECTED = "the shortened request was rejected"
+    IMAGE_REJECTED = "the backend takes no image in a tool's output"
+    STILL_HOLDS = "its limit was tested, and still holds"
+
+    # For an error that only speaks of size.
+    MAY_BE_SIZE = "the error may be about its size"
+    CLIENT_TRIES_FIRST = "the error may be about its size, and the client's own retry comes first"
+    NOT_ITS_SIZE = "the error speaks of size, but a shorter request is unlikely to help"
 
 
 class Decision(NamedTuple):

@@ -4,15 +4,12 @@ The guard tells a thread what happened (a turn arrived, was accepted, was refuse
 shrank), and the thread updates its own meter, progress and lessons.
 """
 
-import math
 from dataclasses import dataclass, field
 
-from context_guard.core.changes import Changes
 from context_guard.core.items import Part, TokensByKind, count_replies
-from context_guard.core.lessons import Attempt, Lessons
-from context_guard.core.limits import IN_TOKENS, Limit, Limits, size_of
+from context_guard.core.lessons import Lessons
 from context_guard.core.meter import Anchor, Meter
-from context_guard.core.model import Kind, Labels, Refusal, Reply, Request, Sender, Unit, Usage
+from context_guard.core.model import Kind, Labels, Reply, Request, Sender
 from context_guard.core.progress import Progress
 from context_guard.core.thresholds import Action, Level
 from context_guard.core.tools import TokensByTool
@@ -21,9 +18,8 @@ from context_guard.core.verdict import Stored, Verdict
 from context_guard.core.windows import EVERYONE
 
 _TICK = 1e-4
-_MOST_ACCOUNTS = 20
+_MOST_LESSONS = 20
 _LARGE_COMPACTION = 50_000
-_MOST_DROPS = 2
 
 
 @dataclass(slots=True)
@@ -40,13 +36,17 @@ class Thread:
     """The key of the last turn's newest user message, until the model has answered that turn."""
     owes_recall: bool = False
     """The model's last reply asked for removed text."""
+    was_shortened: bool = False
+    """Handles count from then on, also once the history is whole again."""
+    text_only_recall: bool = False
+    """The backend has rejected a request in which a tool's output held a recalled image."""
     labels: Labels = Labels()
     by_tool: TokensByTool = TokensByTool()
     meter: Meter = field(default_factory=Meter)
     progress: Progress = field(default_factory=Progress)
     plateau: Plateau | None = None
     lessons: dict[str, Lessons] = field(default_factory=dict)
-    """By account."""
+    """By account and model, since any other may have other limits."""
 
     # A thread that no id names is found again by these. `threads.py` says how.
     owner: str = EVERYONE
@@ -72,22 +72,24 @@ class Thread:
         self.seen_at = max(now, self.seen_at + _TICK)
         return self.seen_at
 
-    def lessons_of(self, account: str) -> Lessons:
+    def lessons_of(self, request: Request) -> Lessons:
         """Earlier releases stored lessons under no account. The first to come back gets those."""
-        known = self.lessons.pop(account, None) or self.lessons.pop(EVERYONE, None)
-        self.lessons[account] = known or Lessons()
-        if len(self.lessons) > _MOST_ACCOUNTS:
+        own, unowned = (f"{account} {request.model}" for account in (request.account, EVERYONE))
+        known = self.lessons.pop(own, None) or self.lessons.pop(unowned, None)
+        self.lessons[own] = known or Lessons()
+        if len(self.lessons) > _MOST_LESSONS:
             del self.lessons[next(iter(self.lessons))]
-        return self.lessons[account]
+        return self.lessons[own]
 
     def on_turn(self, request: Request, history: TokensByKind, estimate: int | None) -> None:
         """`estimate` is the turn's size before any change, if that is known."""
         before, generation = self.generation, request.origin.generation
-        compacted = before is not None and generation is not None and generation > before
-        if compacted or (estimate is not None and self.meter.fell_to(estimate)):
-            self.on_shrink(history, self.seen_at)
+        if before is not None and generation is not None and generation > before:
+            self.on_compacted(history, self.seen_at)
+        elif estimate is not None and self.meter.fell_to(estimate):
+            self._on_shrink(history, self.seen_at)
         if request.model != self.model:
-            self._forget_limits()  # What one model refused, another may take.
+            self._start_afresh()
         self.model, self.generation = request.model, generation
         self.meter.estimate = estimate or self.meter.estimate
         self.had_tools |= request.has_tools
@@ -106,7 +108,8 @@ class Thread:
     def on_request_decided(self, verdict: Verdict) -> None:
         action = verdict.decision.action
         self.progress.on_request_decided(action, verdict.pressure)
-        self.owes_recall &= action is not Action.RETRY
+        if action is Action.RETRY:
+            self.owes_recall = False
 
     def on_accepted(
         self, verdict: Verdict, reply: Reply, history: TokensByKind, anchor: Anchor | None
@@ -114,85 +117,34 @@ class Thread:
         self.meter.settle(history, anchor, verdict.at)
         self.progress.on_accepted(reply.calls)
         self.last_reply, self.awaiting, self.by_tool = reply.id, 0, verdict.by_tool
-        lessons = self.lessons_of(verdict.request.account)
-        lessons.close_attempt(verdict.request)
-        lessons.outgrew_window |= verdict.sent_tokens > (verdict.window_tokens or math.inf)
-        if verdict.newly_shortened:
-            lessons.needed_above = {**lessons.needed_above, **_sizes_at_limits(verdict)}
-        if verdict.newly_shortened or (lessons.changes and not verdict.changes):
-            lessons.keep_changes(verdict.request, verdict.changes)
-        self.owes_recall = reply.asks_recall and lessons.was_shortened
-        # A limit that was only inferred may have been a fluke, so the thread may try it again.
-        lessons.limits = {
-            unit: Limit(limit.size, stated=True, pending=False)
-            for unit, limit in {**lessons.limits, **verdict.limits}.items()
-            if limit.stated and verdict.size_in(unit) <= limit.size
-        }
-
-    def on_truncated(self, account: str, window: int | None) -> None:
-        """The server silently cut the request, so the meter must follow the history instead."""
-        self.meter.anchor = self.plateau.anchor if self.plateau else None
-        if window:
-            self.lessons_of(account).learn(Unit.TOKENS, Limit(window, stated=True, pending=False))
-
-    def on_refused(self, verdict: Verdict, refusal: Refusal, limits: Limits) -> None:
-        lessons = self.lessons_of(verdict.request.account)
-        lessons.limits = {**lessons.limits, **limits}
-        # The refusal worth keeping is the one that the client would have had without the guard.
-        if refusal.unit is not Unit.STALE_REASONING and not verdict.attempt.tries:
-            lessons.last_refusal = refusal
-        if refusal.tokens == verdict.sent_tokens and verdict.request.kind is Kind.TURN:
-            self.meter.anchor = Anchor(Usage(verdict.sent_tokens, 0), verdict.estimate)
+        self.was_shortened |= verdict.sent is not verdict.request.items
+        self.owes_recall = reply.asks_recall and self.was_shortened
 
     def on_refusal_decided(self, verdict: Verdict) -> None:
         request, action = verdict.request, verdict.decision.action
         self.progress.on_refusal_decided(action, verdict.pressure)
-        lessons = self.lessons_of(request.account)
-        if action is Action.RETRY:
-            scale = verdict.sent_tokens / max(verdict.estimate, 1)
-            limits = {**verdict.limits, **lessons.limits}
-            lessons.expect_again(request, Attempt(verdict.attempt.tries + 1, limits, scale))
-        else:
-            lessons.close_attempt(request)
         if action is Action.FORWARD and verdict.sender is not Sender.AGENT:
-            lessons.refused_at_reply = count_replies(request.items)
-
-    def on_edit_rejected(self, request: Request) -> Refusal | None:
-        """Takes the changes back, and returns the refusal that led to them if that is at hand."""
-        lessons = self.lessons_of(request.account)
-        lessons.keep_changes(request, Changes())
-        lessons.text_only_recall = True
-        if lessons.last_refusal is None:
-            lessons.expect_again(request, Attempt(unedited=True))
-        return lessons.last_refusal
+            self.lessons_of(request).refused_at_reply = count_replies(request.items)
 
     def on_dropped(self, verdict: Verdict) -> None:
         """Some backends drop a large compaction instead of refusing it. That teaches no window."""
         if verdict.request.kind is Kind.COMPACTION and verdict.sent_tokens >= _LARGE_COMPACTION:
-            self.progress.drops += 1
-            if self.progress.drops >= _MOST_DROPS:
-                limit = Limit(verdict.sent_tokens - 1, again=True, compactions_only=True)
-                self.lessons_of(verdict.request.account).learn(Unit.TOKENS, limit)
+            self.progress.drops, self.progress.dropped = self.progress.drops + 1, verdict.estimate
 
-    def on_shrink(self, history: TokensByKind, now: float) -> None:
+    def on_compacted(self, history: TokensByKind, now: float) -> None:
+        """The limits go, so that the agent compacts again next time and is not shortened."""
+        self._on_shrink(history, now)
+        for lessons in self.lessons.values():
+            lessons.forget()
+
+    def _on_shrink(self, history: TokensByKind, now: float) -> None:
         self.meter.restart(history, now)
         self.progress.on_shrink()
-        self._forget_limits()
+        self._start_afresh()
         self.last_reply = ""
 
-    def _forget_limits(self) -> None:
+    def _start_afresh(self) -> None:
+        """The request that was last refused is no longer the one to go by."""
         self.plateau = None
         for lessons in self.lessons.values():
-            lessons.limits = {}
-
-
-def _sizes_at_limits(verdict: Verdict) -> dict[Unit, int]:
-    """What a request's items may add up to under each limit, given what else the request holds."""
-    # The items hold estimates, and the backend may count more.
-    scale = dict.fromkeys(IN_TOKENS, min(1, verdict.estimate / max(verdict.sent_tokens, 1)))
-    return {
-        unit: round((limit.size - verdict.size_in(unit)) * scale.get(unit, 1))
-        + size_of(verdict.sent, unit)
-        for unit, limit in verdict.limits.items()
-        if unit not in (Unit.STALE_REASONING, Unit.OUTPUT, Unit.TOOLS)
-    }
+            lessons.pending = ()

@@ -12,7 +12,6 @@ from itertools import accumulate
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from context_guard.core.items import Part
-from context_guard.core.lessons import Lessons
 from context_guard.core.model import Kind, Request
 from context_guard.core.thread import Thread
 from context_guard.core.verdict import Stored
@@ -37,16 +36,15 @@ class Threads:
         return len(self._threads)
 
     def thread_for(self, request: Request, now: float) -> Thread:
-        """A side request gets a copy with the thread's changes, so the real one stays as it is."""
+        """A side request gets a copy with the thread's limits, so the real one stays as it is."""
         self._prune(now)
         stored = self.stored_for(request)
         id = request.origin.thread or (stored.thread_id if stored else request.parent) or ""
         if request.kind is not Kind.SIDE:
             return self.named(request.host, id) if id else self._traced(request, now)
-        real = self._threads.get((request.host, id))
-        known = real.lessons.get(request.account) if real else None
-        lessons = replace(known, limits={}, attempts={}, by_content={}) if known else Lessons()
-        return Thread(request.host, id, lessons={request.account: lessons})
+        real = self._threads.get((request.host, id)) or Thread(request.host, id)
+        lessons = {key: replace(own, pending=()) for key, own in real.lessons.items()}
+        return Thread(request.host, id, was_shortened=real.was_shortened, lessons=lessons)
 
     def named(self, host: str, id: str) -> Thread:
         thread = self._threads.get((host, id)) or Thread(host, id)

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from context_guard.core.changes import Changes
+from context_guard.core.attempts import Attempt
 from context_guard.core.items import ATTACHMENTS, Item, Part, TokensByKind
-from context_guard.core.lessons import Attempt
-from context_guard.core.limits import IN_TOKENS, Limits, size_of
+from context_guard.core.limits import ESTIMATED, IN_TOKENS, NEWEST, SIZE_OF, Limit, Limits, size_of
 from context_guard.core.losses import Excess, Loss
 from context_guard.core.model import Refusal, Request, Sender, Unit
 from context_guard.core.reasons import BEARER_HINT, Decision, Reason
@@ -45,25 +44,27 @@ class Verdict(Struct, frozen=True, kw_only=True):
     window: Window | None
     stored: Stored
     limits: Limits
+    tested: Limits
+    """Those that it goes without, to find out whether they still hold."""
     attempt: Attempt
     may_be_edited: bool
     may_be_compaction: bool
-    changes: Changes
     sent: Sequence[Item]
-    """The request's items after those changes."""
+    """What is left of the request's items."""
     history: TokensByKind
     """Tokens that the server already holds, plus this request's items after shortening."""
     preamble: int
     """The tokens of the instructions and tools that it states besides."""
     by_tool: TokensByTool
-    sent_tokens: int
+    step: int = NEWEST
+    sent_tokens: int = 0
     """The best figure for the size of what goes upstream."""
-    measured_tokens: int
+    measured_tokens: int = 0
     """The same before any new change."""
-    meter_tokens: int
+    meter_tokens: int = 0
     """What the policy goes by: the measured size, or after a refusal at least the window."""
-    removed: int
-    """The tokens that the changes take out."""
+    removed: int = 0
+    """The tokens that shortening takes out."""
     max_output: int = 0
     """The limit on the reply, if the guard has lowered it."""
     decision: Decision = Decision(Action.FORWARD, Reason.SIDE_REQUEST)
@@ -81,7 +82,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
     @property
     def bearer_hint(self) -> str:
-        return BEARER_HINT * self.signature_in_the_way
+        return BEARER_HINT if self.signature_in_the_way else ""
 
     @property
     def why(self) -> str:
@@ -140,7 +141,17 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
     @property
     def is_edited(self) -> bool:
-        return bool(self.changes or self.max_output)
+        return self.sent is not self.request.items or bool(self.max_output)
+
+    @property
+    def is_shortenable(self) -> bool:
+        return self.may_be_edited and not self.comes_back_whole
+
+    @property
+    def rooms(self) -> Limits:
+        """What its limits leave for its items."""
+        limits = self.limits if self.is_shortenable else ()
+        return tuple(self._room(limit) for limit in limits if limit.unit in SIZE_OF)
 
     @property
     def tools_too_large(self) -> bool:
@@ -160,3 +171,23 @@ class Verdict(Struct, frozen=True, kw_only=True):
         if unit is Unit.BYTES:  # The body also has bytes that belong to no item.
             size += self.request.bytes - size_of(self.request.items, unit)
         return size
+
+    def counted(self, unit: Unit) -> int:
+        """The same as a `Limit` counts it."""
+        return self.estimate if unit in IN_TOKENS else self.size_in(unit)
+
+    def estimated(self, tokens: int) -> int:
+        """So many of the model's tokens, in the estimator's."""
+        return tokens * self.estimate // max(self.sent_tokens, 1)
+
+    def _room(self, limit: Limit) -> Limit:
+        if self.request.parent:  # The steps of a chain's earlier requests are not in this one.
+            limit = limit._replace(since=NEWEST)
+        if limit.unit not in ESTIMATED:
+            return limit
+        rest = self.preamble + self.stored.by_kind.total
+        if limit.unit is Unit.BYTES:
+            rest = self.request.bytes - size_of(self.request.items, Unit.BYTES)
+        # Rounded, so that a time of day in the instructions does not move every earlier cut.
+        grain = max(1, limit.size // 100)
+        return limit._replace(size=max(0, limit.size - math.ceil(rest / grain) * grain))

@@ -65,6 +65,8 @@ class Basis(StrEnum):
     """One thread met a limit that larger, accepted requests contradict. It binds that one alone."""
     ACCEPTED = "accepted"
     """The largest input that the backend has taken."""
+    FORGOTTEN = "forgotten"
+    """When the user last had the guard forget what it had learned of the model."""
 
 
 class Fact(NamedTuple):
@@ -80,10 +82,9 @@ Facts = dict[tuple[Scope, Slot], Fact | None]
 """None is a fact withdrawn."""
 
 _CATALOG: Slot = Basis.CATALOG, ""
-_STATED: Slot = Basis.STATED, ""
-_TOTAL: Slot = Basis.TOTAL, ""
 _PLATEAU: Slot = Basis.PLATEAU, ""
 _ACCEPTED: Slot = Basis.ACCEPTED, ""
+FORGOTTEN: Slot = Basis.FORGOTTEN, ""
 _LIMITS = Basis.STATED, Basis.TOTAL, Basis.PLATEAU, Basis.INFERRED, Basis.DISPUTED
 
 
@@ -113,6 +114,11 @@ class Windows:
         figures = self._table.find(request.model, request.profile, request.host)
         return (figures.ceiling if request.long_context else figures.window) if figures else None
 
+    def premise(self, request: Request, now: float) -> tuple[int, float]:
+        """What the user has said of the model. A thread's limits hold only until that changes."""
+        forgotten = self._current(Scope(request.host, request.model), now).get(FORGOTTEN)
+        return override_for(request.model, self.overrides) or 0, forgotten.at if forgotten else 0
+
     def on_catalog(
         self, host: str, account: str, models: Mapping[str, Figures], now: float
     ) -> None:
@@ -132,15 +138,28 @@ class Windows:
         if _accepted(facts) < tokens:
             self._set(scope, _ACCEPTED, Fact(tokens, now))
 
-    def on_stated_limit(self, scope: Scope, thread: str, refusal: Refusal, now: float) -> None:
+    def on_stated_limit(
+        self, scope: Scope, thread: str, refusal: Refusal, now: float, known: Window | None = None
+    ) -> None:
+        """A limit below the `known` window binds other threads only once a second has met it."""
         assert refusal.limit and refusal.room
-        disputed = refusal.limit < _accepted(self._applying(scope, now))
+        facts, basis = self._applying(scope, now), Basis.TOTAL if refusal.output else Basis.STATED
+        disputed = refusal.limit < _accepted(facts)
         if disputed and not refusal.configured:
             self._set(scope, (Basis.DISPUTED, thread), Fact(refusal.room, now))
             return
         if disputed:
             self._set(scope, _ACCEPTED, None)
-        self._set(scope, _TOTAL if refusal.output else _STATED, Fact(refusal.limit, now))
+        met = {id for (own, id), f in facts.items() if own is basis and f.tokens == refusal.limit}
+        alone = (
+            known and refusal.limit < known.tokens and met <= {thread} and not refusal.configured
+        )
+        self._set(scope, (basis, thread if alone else ""), Fact(refusal.limit, now))
+
+    def withdraw(self, scope: Scope, thread: str) -> None:
+        """What one thread alone has met turns out not to be worth believing."""
+        for slot in [slot for slot in self._facts.get(scope, ()) if slot[1] == thread]:
+            self._set(scope, slot, None)
 
     def on_plateau(self, scope: Scope, thread: str, tokens: int, now: float) -> None:
         fact = Fact(tokens, now, ceiling=1 << (tokens - 1).bit_length())
@@ -230,10 +249,12 @@ def _accepted(facts: dict[Slot, Fact]) -> int:
 
 
 def _learned(facts: dict[Slot, Fact], thread: str, max_output: int) -> int | None:
-    slots = _STATED, _PLATEAU, (Basis.INFERRED, thread), (Basis.DISPUTED, thread)
-    limits = [facts[slot].tokens for slot in slots if slot in facts]
-    if total := facts.get(_TOTAL):
-        limits.append(total.tokens - max_output * leaves_room(total.tokens, max_output))
+    own = [(basis, fact.tokens) for (basis, id), fact in facts.items() if id in ("", thread)]
+    limits = [
+        tokens - max_output if basis is Basis.TOTAL and leaves_room(tokens, max_output) else tokens
+        for basis, tokens in own
+        if basis in _LIMITS
+    ]
     # One thread's refusal may be about that thread. The second lowest is vouched for by two.
     inferred = sorted(f.tokens for (basis, _), f in facts.items() if basis is Basis.INFERRED)
     return min(limits + inferred[1:2], default=None)

@@ -11,6 +11,7 @@ import logging
 import re
 from collections.abc import Sequence, Set
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple, Self
 
 from context_guard.apis import wire
@@ -20,16 +21,16 @@ from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
-from context_guard.core import shortening
+from context_guard.core import measuring
 from context_guard.core.items import Part
-from context_guard.core.losses import Loss
+from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
 from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
 from context_guard.display.story import Event
 from context_guard.exchange import keeper, log
 from context_guard.exchange.intake import Intake, take_in
-from context_guard.exchange.runtime import Runtime, in_worker_if_large
+from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_large
 from context_guard.store.ledger import Entry, entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
@@ -91,15 +92,25 @@ class Exchange:
         """Raises if the request cannot be read, and then no thread has been touched."""
         intake = await take_in(runtime, head, body)
         request, possible = intake.request, _possible(runtime, intake.client, replaceable)
-        verdict = runtime.guard.assess(request, intake.thread, runtime.clock(), possible)
+        whole = runtime.guard.measure(request, intake.thread, runtime.clock())
+        shortened, history = await _shorten(runtime, intake.body, whole)
+        verdict = runtime.guard.decide(whole, intake.thread, shortened, possible)
         exchange = cls(runtime, head, intake, verdict)
         if request.kind is Kind.TURN:
             exchange._label_thread()
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
             runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
-        if not runtime.dry_run:
-            await exchange._carry_out(replaceable)
+        if runtime.dry_run:
+            return exchange
+        exchange._keep_what_was_typed()
+        if verdict.decision.action is not Action.FORWARD:
+            exchange.local_answer = exchange._lost_chain(replaceable) or exchange._render()
+            exchange._close("held")
+            return exchange
+        if verdict.limits != whole.limits:
+            shortened, history = await _shorten(runtime, intake.body, verdict)
+        await exchange._send(shortened, history)
         return exchange
 
     @property
@@ -127,13 +138,12 @@ class Exchange:
     def expects_refusal_in_stream(self) -> bool:
         """This program retries no failure inside a stream, so a rescue needs the status line."""
         verdict = self.verdict
-        window, lessons = verdict.window_tokens, self._thread.lessons_of(verdict.request.account)
+        window, lessons = verdict.window_tokens, self._thread.lessons_of(verdict.request)
         over = window is not None and verdict.sent_tokens > _SURELY_FITS * window
-        helpless = (
-            verdict.thresholds.mode is Mode.RESCUE and Action.RETRY not in self._client.answers
-        )
+        helpless = verdict.thresholds.mode is Mode.RESCUE
         wanted = self.streaming is Streaming.EVENTS and verdict.may_be_edited and not self._appender
-        return over and helpless and wanted and not lessons.outgrew_window
+        expected = (over and helpless and not lessons.outgrew_window) or verdict.tested
+        return bool(expected) and wanted and Action.RETRY not in self._client.answers
 
     def on_event(self, payload: bytes, replaceable: Replaceable) -> Splice | None:
         try:
@@ -222,28 +232,23 @@ class Exchange:
         folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
         thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
 
-    async def _carry_out(self, replaceable: Replaceable) -> None:
-        self._keep_what_was_typed()
-        if self.verdict.decision.action is not Action.FORWARD:
-            self.local_answer = self._lost_chain(replaceable) or self._render()
-            self._close("held")
-        elif self._needs_editing or shortening.is_needed(self.verdict):
-            size = len(self._body.data)
-            self.verdict, self.shortened_body = await in_worker_if_large(size, self._shorten)
+    async def _send(self, shortened: Shortened | None, history: Sequence[bytes] | None) -> None:
+        body, request = self._body, self.verdict.request
+        self.verdict = verdict = measuring.as_sent(self.verdict, self._thread, shortened)
+        if request.cites_notice and verdict.may_be_edited:
+            notices = {body.elements[at] for at in self.api.requests.unknown_upstream(body.sized)}
+            history = [element for element in history or body.elements if element not in notices]
+        if history or verdict.max_output:
+            write = partial(body.with_history, history or body.elements, verdict.max_output)
+            self.shortened_body = await in_worker_if_large(
+                sum(map(len, history or body.elements)), write
+            )
+        elif self._has_pages:
+            self.shortened_body = body.data
+        if verdict.is_edited or verdict.tested:
             self.entry = self._entry("pending")
-            if self.verdict.newly_shortened:
-                log.shortened(self.verdict)
-
-    @property
-    def _needs_editing(self) -> bool:
-        cites_notice = self.verdict.request.cites_notice and self.verdict.may_be_edited
-        return self.verdict.is_edited or self._has_pages or cites_notice
-
-    def _shorten(self) -> tuple[Verdict, bytes | None]:
-        verdict = shortening.shortened(self.verdict)
-        if not (verdict.is_edited or self._needs_editing):
-            return verdict, None
-        return verdict, self._runtime.rewriter.rewrite(self._client, self._body, verdict)
+        if verdict.newly_shortened:
+            log.shortened(verdict)
 
     def _keep_what_was_typed(self) -> None:
         client, body, verdict = self._client, self._body, self.verdict
@@ -267,10 +272,13 @@ class Exchange:
             possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
             return self._answer_refusal(replaceable, outcome)
-        if outcome.invalid and verdict.is_edited and verdict.request.kind is not Kind.SIDE:
+        if outcome.invalid:
             possible = _possible(runtime, self._client, replaceable)
-            self.verdict = runtime.guard.on_rejected_edit(verdict, possible)
-            return self._answer_refusal(replaceable, None)
+            attached = any(loss.kind in ("image", "file") for loss in self._recalls)
+            if decided := runtime.guard.on_invalid(verdict, possible, recalled_attachment=attached):
+                self.verdict = decided
+                log.rejected(verdict, outcome.message)
+                return self._answer_refusal(replaceable, None)
         if outcome.dropped:
             self._thread.on_dropped(verdict)
         self._close("failed")
@@ -293,7 +301,8 @@ class Exchange:
             and replaceable is Replaceable.STATUS
         ):
             answer = Original(*original)
-        self._close("overflow")
+        refused = self.verdict.refusal or self.verdict.request.kind is Kind.SIDE or not heard
+        self._close("overflow" if refused else "failed")
         return answer
 
     def _lost_chain(self, replaceable: Replaceable) -> Rendered | None:
@@ -325,6 +334,15 @@ class Exchange:
             self._runtime.record(self.entry, self._thread)
         except Exception as error:
             log.fault("a request was not recorded", error)
+
+
+async def _shorten(
+    runtime: Runtime, body: Body, verdict: Verdict
+) -> tuple[Shortened | None, Sequence[bytes] | None]:
+    """In a thread, since a small request can take long: after a restart, each step is redone."""
+    if runtime.dry_run or not (rooms := verdict.rooms):
+        return None, None
+    return await in_worker(partial(runtime.shortener.shorten, body, verdict.request, rooms))
 
 
 def _possible(runtime: Runtime, client: Client, replaceable: Replaceable) -> Set[Action]:

@@ -15,8 +15,7 @@ from context_guard.core.losses import Loss
 from context_guard.core.measuring import may_edit
 from context_guard.core.model import Request
 from context_guard.core.thread import Thread
-from context_guard.exchange.recall import newly_recalled
-from context_guard.exchange.runtime import Runtime, in_worker_if_large
+from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_large
 
 
 class Intake(NamedTuple):
@@ -36,9 +35,9 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     size = len(body.data)
     client, request = await in_worker_if_large(size, lambda: _identified(runtime, head, body))
     thread = runtime.guard.threads.thread_for(request, runtime.clock())
-    lessons = thread.lessons_of(request.account)
+    lessons = thread.lessons_of(request)
     answers_recalls = (
-        (lessons.was_shortened or lessons.limits)  # After a refusal, it is about to be.
+        (thread.was_shortened or lessons.pending)  # After a refusal, it is about to be.
         and runtime.settings.recall
         and may_edit(request, runtime.guard.thresholds_for(request.model))
         and request.parent is None
@@ -49,11 +48,12 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
 
     def with_pages() -> Intake:
         read = partial(runtime.bodies.read, body.api, head)
-        fuller = runtime.recaller.with_pages(body, read, text_only=lessons.text_only_recall)
+        text_only = thread.text_only_recall
+        fuller, recalls = runtime.shortener.with_pages(body, read, text_only=text_only)
         answered = request if fuller is body else _identified(runtime, head, fuller)[1]
-        return Intake(client, fuller, answered, thread, fuller is not body, newly_recalled(fuller))
+        return Intake(client, fuller, answered, thread, fuller is not body, recalls)
 
-    return await in_worker_if_large(size, with_pages)
+    return await in_worker(with_pages)
 
 
 def _identified(runtime: Runtime, head: Head, body: Body) -> tuple[Client, Request]:
@@ -64,9 +64,8 @@ def _identified(runtime: Runtime, head: Head, body: Body) -> tuple[Client, Reque
     if origin.habits and client.program in runtime.uncued:
         origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
     if program and program.rescued and not origin.habits:
-        origin = replace(origin, rescued=True)
-        if program.results_as_text and not request.has_tools:
-            origin = replace(origin, newest_typed=tuple)
+        as_text = program.results_as_text and not request.has_tools
+        origin = replace(origin, rescued=True, results_as_text=as_text)
     # With no tool to call, a script would return the handle as its answer. And on a chain the
     # removed text is only to be had from a client that will send its history again.
     can_call = request.has_tools or any(item.part is Part.DEFINITION for item in request.items[:8])

@@ -47,11 +47,15 @@ def announce(verdict: Verdict, routine_level: int | None) -> None:
 
 
 def shortened(verdict: Verdict) -> None:
-    lost = [
-        *map(rescues.line, verdict.losses[:_MOST_LOSSES]),
-        *["..."] * bool(verdict.losses[_MOST_LOSSES:]),
-    ]
+    lost = [*map(rescues.line, verdict.losses[:_MOST_LOSSES])]
+    if len(verdict.losses) > _MOST_LOSSES:
+        lost.append("...")
     _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({'; '.join(lost)})")
+
+
+def rejected(verdict: Verdict, message: str) -> None:
+    """The client is given something else in place of this error, so it is told here."""
+    _about(verdict, f"the backend rejected it: {message}")
 
 
 def decision(verdict: Verdict, level: int = logging.WARNING) -> None:

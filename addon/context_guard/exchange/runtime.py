@@ -23,10 +23,9 @@ from context_guard.core.windows import EVERYONE, Scope
 from context_guard.display import story
 from context_guard.exchange import accounts, log
 from context_guard.exchange.keeper import Keeper
-from context_guard.exchange.recall import Recaller
-from context_guard.exchange.rewriting import Rewriter
 from context_guard.settings.model import Settings
 from context_guard.settings.table import bundled_table
+from context_guard.shortening import Shortener
 from context_guard.store.background import Store
 from context_guard.store.ledger import Entry
 
@@ -40,8 +39,10 @@ _WORKER = ThreadPoolExecutor(1, "ctxguard worker")
 
 async def in_worker_if_large(size: int, work: Callable[[], Result]) -> Result:
     """Work on a large body is done in a thread, so that other streams keep moving."""
-    if size < wire.LARGE_BYTES:
-        return work()
+    return work() if size < wire.LARGE_BYTES else await in_worker(work)
+
+
+async def in_worker(work: Callable[[], Result]) -> Result:
     return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
 
 
@@ -62,11 +63,11 @@ class Runtime:
         """Where `ctxguard run` was started, if it was."""
         self.dry_run = False
         """Log every decision and carry out none."""
-        self.guard = Guard(bundled_table(), settings.thresholds_for)
+        self.shortener = Shortener()
+        self.guard = Guard(bundled_table(), settings.thresholds_for, self.shortener.preview)
         self.keeper = Keeper()
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
-        self.rewriter, self.recaller = Rewriter(), Recaller()
         self.bodies = Bodies()
         self._events: dict[tuple[str, str], tuple[story.Event, ...]] = {}
         self._warned: set[Hashable] = set()

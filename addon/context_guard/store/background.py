@@ -7,12 +7,14 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from context_guard.core.thread import Thread
 from context_guard.core.threads import IDLE_SECONDS, MOST_THREADS
 from context_guard.core.windows import Facts
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
+from context_guard.store.thread_state import Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -22,20 +24,22 @@ _MOST_WAITING = 10_000
 # Another proxy's row carries the time of the request, and reaches the file a little later.
 _OTHERS_LAG_SECONDS = 30
 
+State = TypeVar("State", Thread, Snapshot)
 
-class Batch:
+
+class Batch(Generic[State]):
     """Changes on their way to the file, or from it. Bounded, since either end may be stuck."""
 
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque(maxlen=_MOST_WAITING)
-        self.threads: dict[tuple[str, str], Thread] = {}
+        self.threads: dict[tuple[str, str], State] = {}
         self.windows: Facts = {}
         self.salt = b""
 
     def __bool__(self) -> bool:
         return bool(self.entries or self.threads or self.windows or self.salt)
 
-    def add(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
+    def add(self, entries: Iterable[Entry], threads: Iterable[State], windows: Facts) -> None:
         self.entries.extend(entries)
         self.threads.update(((thread.host, thread.id), thread) for thread in threads)
         self.windows.update(windows)
@@ -50,7 +54,8 @@ class Store:
         self.path, self._salt = path, salt
         self._inode = 0
         self._lock = threading.Lock()
-        self._outgoing, self._incoming, self._unwritten = Batch(), Batch(), Batch()
+        self._outgoing, self._unwritten = Batch[Snapshot](), Batch[Snapshot]()
+        self._incoming = Batch[Thread]()
         self._database: Database | None = None
         self._windows_on_file: Facts = {}
         self._others_writes: int | None = None
@@ -66,12 +71,13 @@ class Store:
         self._loaded.wait()
 
     def save(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
+        snapshots = [*map(Snapshot.of, threads)]
         with self._lock:
-            self._outgoing.add(entries, threads, windows)
+            self._outgoing.add(entries, snapshots, windows)
             if self._outgoing.threads:
                 self._wanted.set()
 
-    def news(self) -> Batch | None:
+    def news(self) -> Batch[Thread] | None:
         """What was on file at the start, and what other processes have written since."""
         if not self._incoming:
             return None

@@ -11,7 +11,7 @@ from context_guard.core.threads import MOST_THREADS
 from context_guard.core.windows import Basis, Fact, Facts, Scope
 from context_guard.store.formats import APPLICATION_ID, VERSION, migrate
 from context_guard.store.ledger import Entry
-from context_guard.store.thread_state import dump_thread, load_thread
+from context_guard.store.thread_state import Snapshot
 
 KEEP_SECONDS = 30 * 24 * 3600
 
@@ -59,13 +59,13 @@ class Database:
         """A number that changes whenever another process has written."""
         return int(self._pragma("data_version"))
 
-    def write(self, entries: Iterable[Entry], threads: Iterable[Thread], windows: Facts) -> None:
+    def write(self, entries: Iterable[Entry], threads: Iterable[Snapshot], windows: Facts) -> None:
         with self.connection as db:
             db.executemany(f"INSERT INTO ledger VALUES ({_slots(len(Entry._fields))})", entries)
             db.executemany(
                 "INSERT INTO threads VALUES (?, ?, ?, ?) ON CONFLICT (host, id) DO UPDATE"
                 " SET at = excluded.at, state = excluded.state WHERE excluded.at >= at",
-                ((t.host, t.id, t.seen_at, dump_thread(t)) for t in threads),
+                threads,
             )
             for (scope, slot), fact in windows.items():
                 key = *scope, *slot
@@ -91,7 +91,7 @@ class Database:
     def threads(self, since: float) -> list[Thread]:
         query = "SELECT * FROM threads WHERE at > ? ORDER BY at DESC LIMIT ?"
         rows = self.connection.execute(query, (since, MOST_THREADS)).fetchall()
-        return [load_thread(*row) for row in reversed(rows)]
+        return [Snapshot(*row).thread() for row in reversed(rows)]
 
     def ledger(self, since: float) -> list[Entry]:
         rows = self.connection.execute(

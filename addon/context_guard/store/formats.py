@@ -96,7 +96,59 @@ def _thread_4(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"lessons": {"": lessons}}
 
 
-_STEPS = _format_1, _format_2, _format_3, _format_4
+def _format_5(db: sqlite3.Connection) -> None:
+    """The ledger has cached input. Threads mirror their classes, and hold limits but no cuts."""
+    db.execute("ALTER TABLE ledger ADD COLUMN cached_tokens INTEGER")
+    _rewrite_threads(db, _thread_5)
+
+
+def _thread_5(old: dict[str, Any]) -> dict[str, Any]:
+    def some(*keys: str) -> dict[str, Any]:
+        return {key: old[key] for key in keys if key in old}
+
+    anchor, lessons = old["anchor"] and [*old["anchor"], old.get("anchor_reply", 0)], old["lessons"]
+    stop = {"last_stop_percent": old["mark"], "measured_against": old["marked_under"]}
+    signs = "was_shortened", "by_content"
+    return some(
+        "model", "generation", "level", "last_reply", "had_tools", "owes_recall", "owner"
+    ) | {
+        "history_hash": int(old.get("trace", "0"), 16),
+        "summary_line_hash": int(old.get("quote", "0"), 16),
+        "was_shortened": any(own.get(sign) for own in lessons.values() for sign in signs),
+        "text_only_recall": any(own.get("text_only_recall") for own in lessons.values()),
+        "labels": some("folder", "label", "run", "parent"),
+        "by_tool": some("definitions", "outputs", "largest"),
+        "meter": some("history", "estimate", "as_of", "measured") | {"anchor": anchor},
+        "progress": some("phase", "ask", "cues", "futile", "turns") | stop,
+        "lessons": {
+            f"{account} {old['model']}": _lessons_5(own, old) for account, own in lessons.items()
+        },
+    }
+
+
+def _lessons_5(old: dict[str, Any], thread: dict[str, Any]) -> dict[str, Any]:
+    """A limit that no refusal stated was forgotten once the cuts that it led to had been made."""
+    sizes = old.get("needed_above", {})
+    if old.get("by_content") and not sizes:
+        sizes = {"tokens": thread["estimate"] - 1}
+    limits = {unit: [unit, size, 10**9, 0.85] for unit, size in sizes.items()}
+    pending = []
+    for unit, (size, stated, _, is_pending, for_compactions) in old["limits"].items():
+        share = (
+            1 if unit not in ("tokens", "tokens per minute", "bytes") else 0.95 if stated else 0.85
+        )
+        limit = [unit, size, 10**9, share, 3, size if stated else None]
+        if for_compactions or unit in ("tools", "stale reasoning"):
+            continue
+        if is_pending:
+            pending.append(limit)
+        else:
+            limits[unit] = limit
+    own = {key: old[key] for key in ("refused_at_reply", "falls_back") if key in old}
+    return own | {"limits": [*limits.values()], "pending": pending}
+
+
+_STEPS = _format_1, _format_2, _format_3, _format_4, _format_5
 VERSION = len(_STEPS)
 
 

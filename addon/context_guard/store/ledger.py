@@ -57,6 +57,8 @@ class Entry(NamedTuple):
     hard_tokens: int | None = None
     details: str = ""
     """`Details` as JSON, if there are any."""
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that was read from the prompt cache."""
 
     @property
     def explained(self) -> Details:
@@ -110,7 +112,7 @@ def entry_for(
 ) -> Entry:
     request, window = verdict.request, verdict.window
     settled = meter.history.total + verdict.preamble
-    after = meter.size(settled, meter.history.reasoning * request.judged_whole)
+    after = meter.size(settled, meter.history.reasoning if request.judged_whole else 0)
     # A request that was refused lost nothing: the model never saw it.
     lost = [*recalls, *verdict.losses] if outcome in ("pending", "ok") else []
     details = Details(verdict.excess, lost[:_MOST_LOSSES], len(lost[_MOST_LOSSES:]))
@@ -140,4 +142,5 @@ def entry_for(
         verdict.thresholds.soft_tokens,
         verdict.thresholds.hard_tokens,
         encode(details).decode() if verdict.excess or lost else "",
+        usage.cached if usage else None,
     )

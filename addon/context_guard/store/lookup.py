@@ -11,7 +11,8 @@ RUN_VARIABLE = "CONTEXT_GUARD_RUN"
 Row = dict[str, Any]
 
 _FOLDER, _LABEL, _RUN, _PARENT = (
-    f"ifnull(json_extract(state, '$.{key}'), '')" for key in ("folder", "label", "run", "parent")
+    f"coalesce(json_extract(state, '$.labels.{key}'), json_extract(state, '$.{key}'), '')"
+    for key in ("folder", "label", "run", "parent")
 )
 _PLACED = f":name IN ({_LABEL}, {_FOLDER}) OR substr({_FOLDER}, -length(:name) - 1) = '/' || :name"
 _PART_OF_ID = ":name IN (substr(thread, 1, length(:name)), substr(thread, -length(:name)))"

@@ -8,7 +8,7 @@ from context_guard.core.thread import Thread
 from context_guard.core.thresholds import SHORTENED
 from context_guard.store import lookup
 from context_guard.store.ledger import Entry
-from context_guard.store.thread_state import load_thread
+from context_guard.store.thread_state import Snapshot
 
 
 class Summary(NamedTuple):
@@ -40,7 +40,7 @@ _SUMS = f"""
 def summaries(db: sqlite3.Connection, since: float, name: str | None) -> Iterator[Summary]:
     # One scan and a sort are faster than visiting every row through an index.
     query = f"SELECT {_SUMS} FROM ledger NOT INDEXED WHERE at > :since"
-    query += f" AND {lookup.NAMED}" * bool(name) + " GROUP BY thread, host"
+    query += f" AND {lookup.NAMED if name else 'true'} GROUP BY thread, host"
     return map(Summary._make, db.execute(query, {"since": since, "name": name}))
 
 
@@ -58,7 +58,7 @@ def entries(
 
 def thread(db: sqlite3.Connection, host: str, id: str) -> Thread:
     row = db.execute("SELECT * FROM threads WHERE host = ? AND id = ?", (host, id)).fetchone()
-    return load_thread(*row) if row else Thread(host, id)
+    return Snapshot(*row).thread() if row else Thread(host, id)
 
 
 def active(db: sqlite3.Connection, since: float) -> list[tuple[str, str]]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from context_guard.apis import wire
+from context_guard.apis.edits import REMOVED
+from context_guard.apis.sizer import texts
 from context_guard.apis.wire import Json
 
 _ORIGINAL = "converse_metadata"
@@ -25,22 +27,32 @@ def as_messages(blocks: Iterable[Json], *, reversibly: bool = False) -> list[Jso
 def as_converse(blocks: Iterable[Json]) -> Iterator[Json]:
     for block in blocks:
         original = block.get(_ORIGINAL)
-        if block["type"] == "tool_result" and original:
-            yield {
-                "toolResult": original["toolResult"] | {"content": [*as_converse(block["content"])]}
-            }
-        elif block["type"] == "tool_use" and original:
-            yield {"toolUse": original["toolUse"] | {"input": block["input"]}}
-        else:
-            yield original or {"text": block["text"]}
+        unchanged = original and _converted(original, reversibly=True).items() <= block.items()
+        yield original if original and unchanged else _edited(original or {}, block)
         if "cache_control" in block:
             yield block["cache_control"]
 
 
+def _edited(original: Json, block: Json) -> Json:
+    match original:
+        case {"toolResult": result}:
+            return {"toolResult": result | {"content": [*as_converse(block["content"])]}}
+        case {"toolUse": use}:
+            return {"toolUse": use | {"input": block["input"]}}
+        case {"reasoningContent": _}:
+            return {"reasoningContent": {"reasoningText": {"text": REMOVED}}}
+        case {"guardContent": {"text": guarded}}:  # The guardrail has to see what is left of it.
+            return {"guardContent": {"text": guarded | {"text": block["text"]}}}
+    return {"text": block["text"]}
+
+
 def _converted(block: Json, reversibly: bool) -> Json:
     match block:
-        case {"text": str(text)}:
+        case {"text": str(text)} | {"guardContent": {"text": {"text": str(text)}}}:
             return {"type": "text", "text": text}
+        case {"citationsContent": cited}:
+            text = "\n".join(texts(cited.get("content")))
+            return {"type": "text", "text": text, "citations": cited.get("citations")}
         case {"json": value}:
             return {"type": "text", "text": wire.dump(value).decode()}
         case {"toolUse": use}:
@@ -51,6 +63,7 @@ def _converted(block: Json, reversibly: bool) -> Json:
             return {
                 "type": "tool_result",
                 "tool_use_id": result.get("toolUseId"),
+                "is_error": result.get("status") == "error",
                 "content": content,
             }
         case {"reasoningContent": {"reasoningText": thought}}:

@@ -54,6 +54,12 @@ class ConverseRequests(_OnBedrock):
         message = super().rewrite(_as_message(element, reversibly=True), edits, family)
         return message | {"content": [*as_converse(message["content"])]}
 
+    def message(self, text: str) -> Json:
+        return {"role": "user", "content": [{"text": text}]}
+
+    def texts(self, element: Json) -> list[str]:
+        return super().texts(_as_message(element, reversibly=False))
+
     def with_max_output(self, fields: Json, tokens: int) -> Json:
         return fields | {"inferenceConfig": fields["inferenceConfig"] | {"maxTokens": tokens}}
 

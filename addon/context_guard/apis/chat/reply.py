@@ -69,8 +69,9 @@ class ChatReader(base.Reader):
         written = wire.count(usage, "completion_tokens")
         unexplained = makeup.reasoning or written > 2 * makeup.total + _SLACK
         output = makeup.messages if unexplained and not hidden else max(0, written - hidden)
+        cached = wire.count_if_given(usage.get("prompt_tokens_details"), "cached_tokens")
         return Reply(
-            Usage(wire.count(usage, "prompt_tokens"), output),
+            Usage(wire.count(usage, "prompt_tokens"), output, cached),
             makeup._replace(reasoning=0),
             several_passes=bool(
                 message.get("executed_tools") or usage.get("server_tool_use_details")

@@ -53,7 +53,7 @@ class ChatRequests(base.Requests):
     def contents(self, element: Json) -> Sequence[Content]:
         functions = (call.get("function") or {} for call in element.get("tool_calls") or ())
         arguments = [str(function.get("arguments")) for function in functions]
-        thought = [""] * bool(_thought(element))
+        thought = [""] if _thought(element) else []
         return [*thought, *contents_of(element.get("content")), *arguments]
 
     def rewrite(self, element: Json, edits: Edits, family: Family) -> Json | None:
@@ -74,10 +74,17 @@ class ChatRequests(base.Requests):
         return element
 
     def joined(self, elements: list[Json]) -> list[Json]:
-        """Strict chat templates refuse two neighbours of one role."""
-        return with_neighbours_joined(
-            elements, lambda one, other: one["role"] == other["role"] != "tool", "content"
-        )
+        """Strict templates refuse two neighbours of one role, and Mistral a user after a tool."""
+        bridged: list[Json] = []
+        for message in elements:
+            if bridged and bridged[-1]["role"] == "tool" and message["role"] != "tool":
+                bridged.append({"role": "assistant", "content": REMOVED})
+            bridged.append(message)
+        return with_neighbours_joined(bridged, _have_one_author, "content")
+
+
+def _have_one_author(one: Json, other: Json) -> bool:
+    return one["role"] == other["role"] != "tool" and one.get("name") == other.get("name")
 
 
 def items_of(message: Json, sizer: Sizer) -> list[Item]:
@@ -111,4 +118,4 @@ def _thought(message: Json) -> str:
         return ""
     thought = message.get("reasoning_content") or message.get("reasoning")
     signed = [message[field] for field in _SIGNED_FIELDS if message.get(field)]
-    return thought if isinstance(thought, str) and thought else "signed" * bool(signed)
+    return thought if isinstance(thought, str) and thought else "signed" if signed else ""

@@ -45,8 +45,9 @@ class GeminiReader(base.Reader):
         others = [part for part in parts if "text" not in part]
         items = items_of({"role": "model", "parts": [{"text": text}, *others]}, self.sizer)
         arguments = [part["functionCall"].get("args") for part in others if "functionCall" in part]
+        counts = wire.count(usage, "promptTokenCount"), wire.count(usage, "candidatesTokenCount")
         return Reply(
-            Usage(wire.count(usage, "promptTokenCount"), wire.count(usage, "candidatesTokenCount")),
+            Usage(*counts, wire.count_if_given(usage, "cachedContentTokenCount")),
             TokensByKind.of(items),
             several_passes=any(item.part is Part.HOSTED and item.tokens for item in items),
             calls=hash_of_calls(wire.dump(arguments).decode() if arguments else ""),

@@ -25,10 +25,12 @@ from context_guard.apis.sizer import (
     visible_texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import Item, Part
+from context_guard.core.items import Item, Part, Purpose
 from context_guard.core.model import Request
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import ATTACHMENT_TOKENS
+
+_HOSTED = "executableCode", "codeExecutionResult", "toolCall", "toolResponse", "thoughtSignature"
 
 
 class GeminiRequests(base.Requests):
@@ -57,8 +59,7 @@ class GeminiRequests(base.Requests):
     def rewrite(self, element: Json, edits: Edits, family: Family) -> Json:
         """A part keeps its other fields, and so a call keeps its `thoughtSignature`."""
         rest, parts, added = iter(edits), [], []
-        answer = next(filter(None, (get(p, "functionResponse") for p in _parts(element))), None)
-        markers = []
+        answer, markers = None, []
         for part in _parts(element):
             first, *inside = islice(rest, len(_contents(part)))
             text, response = first and first.text, get(part, "functionResponse")
@@ -66,13 +67,11 @@ class GeminiRequests(base.Requests):
                 continue
             added += [first.attachment] if first and first.attachment else []
             if response:
-                _edit_response(response, text, inside)
+                _edit_response(answer := response, text, inside)
             elif text and (call := get(part, "functionCall")):
                 call["args"] = {"shortened": text}
-            elif (
-                text and answer and _blob(part)
-            ):  # Vertex refuses text after a function's response.
-                markers.append(text)
+            elif text and answer and _blob(part):
+                markers.append(text)  # Vertex refuses text after a function's response.
                 continue
             elif text:
                 part = part | {"text": text} if "text" in part else {"text": text}
@@ -81,10 +80,11 @@ class GeminiRequests(base.Requests):
             _add_notes(answer, markers)
         return element | {"parts": [*parts, *added] or [{"text": REMOVED}]}
 
+    def message(self, text: str) -> Json:
+        return {"role": "user", "parts": [{"text": text}]}
+
     def joined(self, elements: list[Json]) -> list[Json]:
-        return with_neighbours_joined(
-            elements, lambda a, b: a.get("role") == b.get("role"), "parts"
-        )
+        return with_neighbours_joined(elements, _may_join, "parts")
 
     def with_max_output(self, fields: Json, tokens: int) -> Json:
         config = get(self.holder(fields), "generationConfig")
@@ -132,20 +132,27 @@ def items_of(content: Json, sizer: Sizer) -> list[Item]:
             tokens, id = 2 * FRAMING + opaque_tokens(response.get("response")), _id(response)
             source, length = response | {"parts": 0}, len(_result(response)[1])
             output = sizer.item(Part.OUTPUT, source, tokens, length=length, call=id)
-            inside = enumerate(_parts(response))
-            items += [output, *(_other(piece, sizer, output.key ^ n, id) for n, piece in inside)]
+            items += [output, *(_other(piece, sizer, id) for piece in _parts(response))]
         else:
-            items.append(_other(part, sizer, items[-1].key if items else 0))
+            items.append(_other(part, sizer))
     return items
 
 
-def _other(part: Json, sizer: Sizer, seed: int, call: str = "") -> Item:
+def _may_join(one: Json, other: Json) -> bool:
+    """Text that follows a function's response has to have a content of its own."""
+    responds = any(get(part, "functionResponse") for part in _parts(one))
+    return one.get("role") == other.get("role") and not responds
+
+
+def _other(part: Json, sizer: Sizer, call: str = "") -> Item:
     if blob := _blob(part):
         kind = "image" if str(get(blob, "mimeType")).startswith("image/") else "file"
-        item = sizer.attachment({"type": kind, "source": blob}, seed, call)
+        item = sizer.attachment({"type": kind, "source": blob}, call)
         # An image that the model drew carries a signature, which no marker could take over.
         return replace(item, uncuttable=bool(get(part, "thoughtSignature")))
-    return sizer.item(Part.HOSTED, part, opaque_tokens(part), uncuttable=True)
+    known = not part or any(get(part, name) for name in _HOSTED)
+    purpose = Purpose.NONE if known else Purpose.NEEDED
+    return sizer.item(Part.HOSTED, part, opaque_tokens(part), uncuttable=True, purpose=purpose)
 
 
 def _contents(part: Json) -> list[Content]:

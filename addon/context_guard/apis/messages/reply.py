@@ -3,8 +3,8 @@
 import re
 
 from context_guard.apis import base, wire
+from context_guard.apis.calls import RECALL_PREFIX
 from context_guard.apis.errors import plausible_limit, read_error
-from context_guard.apis.handles import PREFIX
 from context_guard.apis.messages.request import items_of
 from context_guard.apis.replies import (
     WINDOW_EXCEEDED,
@@ -59,10 +59,12 @@ class MessagesReader(base.Reader):
         passes = [p for p in wire.array(reported, "iterations") if p.get("type") in _OWN_PASSES]
         last = passes[-1] if passes else reported
         usage = Usage(
-            sum(wire.count(last, key) for key in _INPUT_KEYS), wire.count(last, "output_tokens")
+            sum(wire.count(last, key) for key in _INPUT_KEYS),
+            wire.count(last, "output_tokens"),
+            wire.count_if_given(last, "cache_read_input_tokens"),
         )
         if body.get("stop_reason") == WINDOW_EXCEEDED:
-            limit = sum(usage) if usage.output and plausible_limit(sum(usage)) else None
+            limit = usage.total if usage.output and plausible_limit(usage.total) else None
             return Refusal(limit=limit, after_output=bool(self._blocks or usage.output))
         streamed = [{"type": "text", "text": arguments}] if arguments else []
         items = items_of({"role": "assistant", "content": blocks + streamed}, self.sizer)
@@ -72,7 +74,7 @@ class MessagesReader(base.Reader):
             usage,
             TokensByKind.of(items),
             wire.identifier(body["id"]) if body.get("id") else "",
-            asks_recall=PREFIX in arguments or any(item.asks_recall for item in items),
+            asks_recall=RECALL_PREFIX in arguments or any(item.asks_recall for item in items),
             tools={item.call: item.tool for item in items if item.part is Part.CALL},
             several_passes=not passes and any(kind.endswith("_tool_result") for kind in kinds),
             compacted=any(item.part is Part.SUMMARY for item in items),

@@ -20,6 +20,7 @@ from context_guard.apis.edits import (
 from context_guard.apis.sizer import (
     FRAMING,
     Sizer,
+    caller_of,
     is_attachment,
     json_text,
     opaque_tokens,
@@ -27,13 +28,23 @@ from context_guard.apis.sizer import (
     visible_texts,
 )
 from context_guard.apis.wire import Json, Unreadable
-from context_guard.core.items import Item, Part, start_of_turn, totals
+from context_guard.core.items import (
+    Item,
+    Part,
+    Purpose,
+    ignoring_before_summary,
+    start_of_turn,
+)
 from context_guard.core.model import Kind, Request
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import signature_tokens
 from context_guard.estimate.text import text_tokens
 
 _ROLES = {"user": Part.USER, "assistant": Part.ASSISTANT, "system": Part.INSTRUCTIONS}
+_PURPOSES = {
+    **dict.fromkeys(("tool_addition", "tool_removal"), Purpose.SETTING),
+    **dict.fromkeys(("document", "search_result", "compaction"), Purpose.NONE),
+}
 
 
 class MessagesRequests(base.Requests):
@@ -51,9 +62,9 @@ class MessagesRequests(base.Requests):
         managing = wire.array(fields.get("context_management") or {}, "edits")
         clears = [edit for edit in managing if edit.get("keep") != "all"]
         forgets = sizer.family.forgets_reasoning and len(clears) == len(managing)
-        items = request.items
-        if forgets or totals(items)[Part.SUMMARY]:
-            items = tuple(_ignored(items, forgets_reasoning=forgets))
+        items = ignoring_before_summary(request.items)
+        if forgets or any(item.caller for item in items):
+            items = tuple(_as_counted(items, forgets_reasoning=forgets))
         betas = head.headers.get("anthropic-beta"), fields.get("anthropic_beta")
         thread = fields.get("thread") or {}
         parent = thread.get("previous_message_id")
@@ -81,24 +92,29 @@ class MessagesRequests(base.Requests):
             first, *_ = on_block = [*islice(rest, len(_contents(block)))]
             if first and first.omit:
                 # DeepSeek refuses a call that comes back with no thinking at all.
-                needed = family.wants_reasoning and block["type"] == "thinking"
-                blocks += [block | {"thinking": ""}] * needed
+                if family.wants_reasoning and block["type"] == "thinking":
+                    blocks.append(block | {"thinking": ""})
                 continue
             if block["type"] == "tool_result" and any(on_block):
                 block["content"] = edited_content(block.get("content"), on_block, "text")
             elif first and first.text and block["type"] == "tool_use":
                 block["input"] = {"shortened": first.text}
-            elif first:  # The new block has no citations, whose sources may be gone.
-                block = text_part(first.text or block["text"], "text", block)
+            elif first and block["type"] == "text":
+                block["text"] = first.text or block["text"]
+                block.pop("citations", None)  # Their sources may be gone.
+            elif first and first.text:
+                block = text_part(first.text, "text", block)
             blocks.append(block)
         # Leaving the message out could put its neighbours in an order that the API refuses.
         return element | {"content": blocks or [{"type": "text", "text": REMOVED}]}
 
     def joined(self, elements: list[Json]) -> list[Json]:
-        """A system message has to follow the user's turn, and to precede the model's."""
+        """A system message follows the user's turn, precedes the model's, and is never merged."""
         runs = groupby(elements, lambda message: message["role"] == "assistant")
         ordered = (m for _, run in runs for m in sorted(run, key=lambda m: m["role"] == "system"))
-        return with_neighbours_joined(ordered, lambda a, b: a["role"] == b["role"], "content")
+        return with_neighbours_joined(
+            ordered, lambda one, other: one["role"] == other["role"] != "system", "content"
+        )
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("system"))
@@ -116,23 +132,33 @@ def items_of(message: Json, sizer: Sizer) -> list[Item]:
                 sizer.text(part, source, block["text"], opening, cites=bool(block.get("citations")))
             )
         elif kind == "tool_result":
-            call = block.get("tool_use_id") or ""
-            loads = any(part.get("type") == "tool_reference" for part in _blocks(block))
-            own: dict[str, Any] = {"call": call, "loads_tools": loads}
-            items += sizer.content(Part.OUTPUT, block, "content", opening + framing, **own)
+            items += _output(block, opening + framing, sizer)
         elif kind == "tool_use":
-            names = {"call": block.get("id") or "", "tool": wire.label(block.get("name") or "")}
-            arguments = json_text(block.get("input"))
-            items.append(sizer.call(block, arguments, opening + framing, **names))
+            ids = {"call": block.get("id") or "", "caller": caller_of(block)}
+            arguments, tool = json_text(block.get("input")), wire.label(block.get("name") or "")
+            items.append(sizer.call(block, arguments, opening + framing, tool, **ids))
         elif kind.endswith("thinking"):
             sealed = signature_tokens(block.get("signature") or block.get("data") or "")
             tokens = max(sealed, text_tokens(block.get("thinking") or ""))
             items.append(sizer.item(Part.REASONING, block, tokens))
         elif is_attachment(block):
-            items.append(sizer.attachment(block, items[-1].key if items else 0))
+            items.append(sizer.attachment(block))
         else:
             items.append(_rare_item(kind, block, part, sizer))
+    if "clear_at" in message:
+        return [replace(item, tokens=0, purpose=Purpose.IGNORED) for item in items]
+    if "output_config" in message:
+        return [replace(item, purpose=Purpose.SETTING) for item in items]
     return items
+
+
+def _output(block: Json, framing: int, sizer: Sizer) -> list[Item]:
+    purpose = Purpose.ERROR if block.get("is_error") else Purpose.NONE
+    if any(part.get("type") == "tool_reference" for part in _blocks(block)):
+        purpose = Purpose.NEEDED
+    call, running = block.get("tool_use_id") or "", block.get("status") == "running"
+    own: dict[str, Any] = {"call": call, "purpose": purpose, "awaits": running}
+    return sizer.content(Part.OUTPUT, block, "content", framing, **own)
 
 
 def _contents(block: Json) -> list[Content]:
@@ -143,31 +169,27 @@ def _contents(block: Json) -> list[Content]:
     return [block if is_attachment(block) else block.get("text") or "\n".join(visible_texts(block))]
 
 
-def _ignored(items: Sequence[Item], *, forgets_reasoning: bool) -> Iterator[Item]:
-    """The items, with no tokens for those that the server leaves out of the context."""
-    summary = max((at for at, item in enumerate(items) if item.part is Part.SUMMARY), default=0)
+def _as_counted(items: Sequence[Item], *, forgets_reasoning: bool) -> Iterator[Item]:
+    """The model sees no results of a program's calls, and on some models no earlier reasoning."""
     turn = start_of_turn(items) if forgets_reasoning else 0
+    for_a_program = {item.call for item in items if item.caller}
     for at, item in enumerate(items):
-        if at < summary:
-            yield Item(item.key, Part.INSTRUCTIONS, 0, item.bytes, uncuttable=True)
-        else:
-            yield replace(item, tokens=0) if at < turn and item.part is Part.REASONING else item
+        forgotten = at < turn and item.part is Part.REASONING
+        unseen = item.part is Part.OUTPUT and item.call in for_a_program
+        yield replace(item, tokens=0) if forgotten or unseen else item
 
 
 def _rare_item(kind: str, block: Json, part: Part, sizer: Sizer) -> Item:
-    if kind.endswith(("tool_use", "tool_result")):
-        part = Part.HOSTED
+    own: dict[str, Any] = {"purpose": _PURPOSES.get(kind, Purpose.NEEDED)}
+    if kind.endswith("tool_use"):
+        name = wire.label(block.get("name") or "")
+        part, own = Part.HOSTED, {"call": str(block.get("id") or ""), "tool": name, "awaits": True}
+    elif kind.endswith("tool_result"):
+        purpose = Purpose.NEEDED if kind.startswith("tool_search") else Purpose.NONE
+        part, own = Part.HOSTED, {"call": str(block.get("tool_use_id") or ""), "purpose": purpose}
     elif kind == "compaction" and block.get("content"):  # Without content it failed.
         part = Part.SUMMARY
-    return sizer.item(
-        part,
-        block,
-        opaque_tokens(block),
-        uncuttable=True,
-        call=str(block.get("tool_use_id") or block.get("id") or "") * (part is Part.HOSTED),
-        tool=wire.label(block.get("name") or "") * kind.endswith("tool_use"),
-        loads_tools=kind.startswith("tool_search"),
-    )
+    return sizer.item(part, block, opaque_tokens(block), uncuttable=True, **own)
 
 
 def _blocks(message: Json) -> list[Json]:

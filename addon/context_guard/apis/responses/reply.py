@@ -60,8 +60,9 @@ class ResponsesReader(base.Reader):
         arguments = [
             e.get(CALL_FIELDS[e["type"]]) or "" for e in output if e.get("type") in CALL_FIELDS
         ]
+        cached = wire.count_if_given(usage.get("input_tokens_details"), "cached_tokens")
         return Reply(
-            Usage(wire.count(usage, "input_tokens"), wire.count(usage, "output_tokens")),
+            Usage(wire.count(usage, "input_tokens"), wire.count(usage, "output_tokens"), cached),
             TokensByKind.of(items),
             wire.identifier(body["id"]) if body.get("id") else "",
             several_passes=any(

@@ -1,7 +1,7 @@
 """Handles: how a marker names what was removed, and how the model's call asks for it.
 
-A handle is a position in the client's own history, so nothing has to be stored for it. It names
-its first and last item by the start of their places, which do not change as the history grows.
+A handle names an item by a hash of its content. So nothing has to be stored for it, and it works
+for as long as the client's history holds that item, whatever else the client changes.
 """
 
 import re
@@ -9,30 +9,29 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from context_guard.apis import wire
+from context_guard.apis.calls import RECALL_PREFIX
 
-PREFIX = "ctxguard-recall:"
-LONGEST_ARGUMENTS = 400
-"""A longer call that holds a handle is a file being written, and asks for nothing."""
-
-_HANDLE = re.compile(rf"{PREFIX}([A-Za-z0-9.-]*)([^\n;|&<>`]*)")
-_ID = re.compile(r"([0-9a-f]{8})(?:-([0-9a-f]{8}))?\.(\d{1,9})\.(\d{1,5})\.*")
+# The words end where a shell would take over, as at `| head` or `2>&1`.
+_HANDLE = re.compile(rf"{RECALL_PREFIX}([A-Za-z0-9.-]*)([^\n;|&<>`]*?)(?: \d?>|[\n;|&<>`]|$)")
+_ID = re.compile(r"(s?)([0-9a-f]{8})\.(\d{1,9})\.(\d{1,5})\.*")
 _END_OF_A_STRING = re.compile(r"""["']\s*[,})\]]""")
 _WORD = re.compile(r"\w(?:[\w./:-]*\w)?")
 _MOST_WORDS = 8
 
 
 class Handle(NamedTuple):
-    first: int
-    last: int | None
-    """None for a single item."""
+    item: int
     offset: int
-    """Where to begin in the first item's text."""
+    """Where to begin in the text."""
     page: int
     """The tokens in one page."""
+    steps: bool = False
+    """It names all the steps up to that item's, and not the item alone."""
 
     def __str__(self) -> str:
-        last = "" if self.last is None else f"-{self.last:08x}"
-        return f"{PREFIX}{self.first:08x}{last}.{self.offset}.{self.page}"
+        return (
+            f"{RECALL_PREFIX}{'s' if self.steps else ''}{self.item:08x}.{self.offset}.{self.page}"
+        )
 
 
 class Asked(NamedTuple):
@@ -41,12 +40,8 @@ class Asked(NamedTuple):
     words: tuple[str, ...]
 
 
-def short(place: int) -> int:
-    return place >> 32
-
-
-def asks_recall(arguments: str) -> bool:
-    return len(arguments) < LONGEST_ARGUMENTS and PREFIX in arguments
+def short(key: int) -> int:
+    return key % 2**32
 
 
 def read_call(arguments: str) -> Asked:
@@ -57,18 +52,18 @@ def read_call(arguments: str) -> Asked:
     id = _ID.fullmatch(found[1]) if found else None
     if not (found and id):
         return Asked(None, ())
-    first, last, offset, page = id.groups()
-    handle = Handle(int(first, 16), int(last, 16) if last else None, int(offset), int(page))
+    steps, item, offset, page = id.groups()
+    handle = Handle(int(item, 16), int(offset), int(page), bool(steps))
     words = _WORD.findall(_END_OF_A_STRING.split(found[2])[0].casefold())
     return Asked(handle, tuple(dict.fromkeys(words))[:_MOST_WORDS])
 
 
-def how_to_read(handle: Handle, what: str) -> str:
+def how_to_read(handle: Handle, what: str, *, searchable: bool = True) -> str:
     """Empty where no handle is on offer."""
     if not handle.page:
         return ""
-    call = f"pass this handle to a tool that changes nothing, as in `echo {handle}`"
-    return f". To get {what} back, {call}"
+    how = f". To get {what} back, pass this to a tool that changes nothing, as in `echo {handle}`"
+    return f"{how}. Words after it search them" if searchable else how
 
 
 def _as_text(value: Any) -> str:

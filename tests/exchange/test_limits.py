@@ -1,4 +1,4 @@
-"""A change belongs to one place in one history."""
+"""What a thread is shortened for, and for how long that is believed."""
 
 import json
 
@@ -52,6 +52,7 @@ def test_a_screenshot_that_is_pasted_again_arrives_and_its_marker_keeps_the_cach
     thread.refuse("Too many images")
     thread.sent()
     thread.history.answer().typed(screenshot(**mark))
+    thread.refuse("Too many images")
     _, _, first, *_, again = thread.sent()
     assert again == user(screenshot(**mark))
     assert "removed an image" in first["content"][1]["text"]
@@ -64,8 +65,9 @@ def test_a_file_that_is_read_again_under_the_same_call_id_arrives():
     thread.refuse(TOO_LONG)
     assert thread.sent()[-1]["output"] == LOG
     thread.history.elements += tool_step(LOG)
+    thread.refuse(TOO_LONG)
     outputs = [element["output"] for element in thread.sent() if "output" in element]
-    assert [output == LOG for output in outputs] == [False, True, True]
+    assert outputs[0] != outputs[-1] == LOG
 
 
 def test_folding_a_step_leaves_its_twin_whole():
