@@ -22,9 +22,9 @@ with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis.base import Head
     from context_guard.apis.bedrock.frames import EventStream
     from context_guard.apis.bodies import Bodies
-    from context_guard.apis.calls import RECALL_PREFIX
     from context_guard.apis.catalog import read_catalog
     from context_guard.apis.errors import read_error
+    from context_guard.apis.purposes import RECALL_PREFIX
     from context_guard.core.limits import Limit
     from context_guard.core.model import Kind, Refusal, Unit
     from context_guard.core.window_table import WindowTable

@@ -37,7 +37,29 @@ from context_guard.core.window_table import Figures, WindowTable
 def test_too_many_tokens(error, limit):
     size = re.search(r"(?:: |\()(\d+001)", str(error))
     refusal = Refusal(limit=limit, configured="n_ctx" in error, tokens=size and int(size[1]))
-    assert read_error({"error": error}) == read_error([{"error": error}]) == refusal
+    read = read_error({"error": error})
+    assert read == read_error([{"error": error}]) == refusal._replace(certain=read.certain)
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "certain"),
+    [
+        (400, "prompt is too long: 9001 tokens > 9000 maximum", True),
+        (502, "Upstream error: Your input exceeds the context window of this model.", True),
+        (400, "BedrockException - Input is too long for requested model.", True),
+        (413, "The conversation is too big", True),
+        (400, "The conversation is too big", False),
+        (
+            400,
+            "Memory limit exceeded (usage 22.3 GB). Reduce context size or lower the tier.",
+            False,
+        ),
+        (400, "Unexpected text after the call, at 'so the input is too long'", False),
+        (400, "Too many messages", False),
+    ],
+)
+def test_what_is_certain_by_its_words_alone(status, message, certain):
+    assert read_status(status, json.dumps({"error": message}).encode()).certain == certain
 
 
 @pytest.mark.parametrize(
@@ -119,6 +141,11 @@ def test_each_kind_as_text_and_as_json(status, body, refusal):
         {"message": "max_tokens: 9000 > 8000, the maximum allowed number of output tokens"},
         {"message": "Context size has been exceeded."},
         {"message": "context deadline exceeded"},
+        {"message": "Output token limit exceeded."},
+        {"message": "Response payload too large"},
+        {"message": "Too many messages in the queue"},
+        {"message": "Failed to parse tool call: input too long"},
+        {"message": "Prompt is too long for the safety check", "code": "content_filter"},
         {"message": "Invalid 'input[2].arguments': string too long."},
         {"message": "prompt is too long: 9001 tokens > 9000 maximum (ctxguard)"},
         {"detail": [{"msg": "Field required", "input": "Why is my prompt too long?"}]},

@@ -181,7 +181,7 @@ def test_a_record_that_the_model_made_up_is_not_carried_on():
 
 def test_send_again_is_not_offered_past_the_window():
     session = Session("chat")
-    assert "Send again" not in session.fill_and_type(samples.prose(50_000))
+    assert 'go on" will do' not in session.fill_and_type(samples.prose(50_000))
 
 
 def test_a_guard_that_was_restarted_reads_the_messages_from_the_compaction():

@@ -29,6 +29,7 @@ from context_guard.estimate.families import Family
 OWN_MARK = "ctxguard"
 """In the id or the error of every answer, so that another guard on the way learns nothing."""
 _MOST_TRANSCRIBED = 32 * 2**20
+_OUTPUT = re.compile(rb'"(?:delta|\w*content|text|arguments|thinking)": ?"[^"]|_call"|tool_use"')
 
 
 class Head(Struct, frozen=True):
@@ -94,10 +95,6 @@ class Requests(ABC):
         keys = [key for key in self.output_keys if wire.output_limit(fields, key)]
         return fields | dict.fromkeys(keys, tokens)
 
-    def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
-        """The elements that refer to a reply of the guard's own."""
-        return []
-
     def model(self, head: Head, fields: Json) -> str:
         return wire.label(fields.get("model") or head.model)
 
@@ -132,6 +129,11 @@ class Reader(ABC):
         self.sizer = sizer
         self.transcript = Transcript(_MOST_TRANSCRIBED)
         """The event stream so far, which the relay adds to."""
+
+    @property
+    def has_output(self) -> bool:
+        """The model has begun to write, or a hosted tool to run."""
+        return bool(_OUTPUT.search(self.transcript.whole or b""))
 
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:

@@ -1,6 +1,8 @@
 """Telling "too large" from the errors that only sound like it.
 
 Providers reword these often, so each kind is known by what it speaks of and what it says of that.
+Such a wording alone only raises a suspicion. A refusal is certain if it has a provider's own code
+or sentence, or the status 413, or if its figures turn out to agree with the request.
 """
 
 import re
@@ -46,8 +48,25 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _SOMETHING_ELSE = _any_of(
     r"rate.?limit|per (?:min|hour|day)|\bTP[MD]\b|quota|throttl|credit|billing|please wait",
     r"context size has been exceeded",  # llama.cpp: the cache that its slots share is full.
+    r"\bqueue|(?:response|reply)(?: \w+){0,2} (?:is |was )?(?:too (?:large|big|long)|exceed)",
+    r"(?:output|completion) token limit|failed.generation|pars\w+ (?:the )?tool.?call",
     OWN_MARK,
 )
+_POLICY = _any_of(
+    r"content.?(?:filter|polic|manag)|usage polic|moderation|safety|guardrail|flagged"
+)
+# A sentence counts where a message begins, and not where one quotes it.
+_CERTAIN = _any_of(
+    r"context_length_exceeded|exceed_context_size|prompt_tokens_exceeded|ContextWindowExceeded",
+    r"request_too_large|array_above_max_length|\bn_ctx \d",
+    r"""(?:^|\n|: |- |"(?:message|msg|error)": ?")(?:the |your |this )?"""
+    r"(?:(?:prompt|input) (?:is )?too (?:long|large)|request (?:payload|entity|body) (?:is )?too"
+    r"|(?:input|request(?: size)?) exceeds (?:the |model )+context)",
+    r"max(?:imum)? (?:context|prompt) length is|exceeds? the available context size",
+    r"input token count",
+    r"exceeded model token limit|range of input length|`max_tokens` exceed context limit",
+)
+_LOOSELY_WORDED = Unit.TOKENS, Unit.BYTES, Unit.ELEMENTS
 _KINDS = {
     Unit.STALE_REASONING: _any_of(r"bound to a different conversation"),
     Unit.TOOLS: _any_of(
@@ -160,7 +179,7 @@ def read_error(body: Any, status: object = None) -> Refusal | Failure:
     if rate := _PER_MINUTE.search(text):
         most, requested = (int(figure.replace(",", "")) for figure in rate.groups())
         return Refusal(Unit.RATE, most, size=requested) if requested > most > 0 else Failure()
-    if _SOMETHING_ELSE.search(text) or status == _RATE_LIMITED:
+    if _SOMETHING_ELSE.search(text) or _POLICY.search(text) or status == _RATE_LIMITED:
         return Failure()
     if not (unit or status == _TOO_LARGE):
         said = wire.label(" ".join(_QUOTE.sub("...", text).split()), _LONGEST_MESSAGE)
@@ -168,13 +187,17 @@ def read_error(body: Any, status: object = None) -> Refusal | Failure:
     unit = unit or Unit.BYTES
     limits = (_number(pattern, text) for pattern in _LIMITS.get(unit, _COUNTS))
     limit = next(filter(plausible_limit if unit in _LIMITS else bool, limits), None)
+    certain = status == _TOO_LARGE or unit not in _LOOSELY_WORDED or bool(_CERTAIN.search(text))
     if unit is not Unit.TOKENS:
         limit = _MANY_IMAGES if "many-image" in text else limit
-        return Refusal(unit, limit, size=_number(_SIZE, text) or None)
+        return Refusal(unit, limit, certain=certain, size=_number(_SIZE, text) or None)
     output, tokens = _number(_OUTPUT, text) if limit else 0, _number(_REQUEST_TOKENS, text)
     if limit and not leaves_room(limit, output):
         unit = Unit.OUTPUT
-    return Refusal(unit, limit, output, configured=text.startswith("n_ctx"), tokens=tokens or None)
+    configured = text.startswith("n_ctx")
+    return Refusal(
+        unit, limit, output, certain=certain, configured=configured, tokens=tokens or None
+    )
 
 
 def plausible_limit(limit: Any) -> bool:

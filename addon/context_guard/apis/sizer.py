@@ -8,10 +8,10 @@ from msgspec.json import Encoder
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from context_guard.apis.calls import changed_files, purpose_of, says_unchanged
 from context_guard.apis.memo import Memo
+from context_guard.apis.purposes import changed_files, purpose_of_call, purpose_of_text
 from context_guard.apis.wire import Json, label
-from context_guard.core.items import Item, Part, Purpose
+from context_guard.core.items import Item, Part
 from context_guard.estimate.families import Family
 from context_guard.estimate.media import (
     ATTACHMENT_TOKENS,
@@ -57,13 +57,12 @@ class Sizer:
     def text(self, part: Part, source: Any, text: str, framing: int, **fields: Any) -> Item:
         if part in _MESSAGES:
             fields["gist"] = xxh3_64_intdigest(text.encode().translate(None, b"0123456789"))
-        elif part is Part.OUTPUT and says_unchanged(text):
-            fields["purpose"] = Purpose.UNCHANGED
+        fields["purpose"] = fields.get("purpose") or purpose_of_text(part, text)
         return self.item(part, source, framing + text_tokens(text), length=len(text), **fields)
 
     def call(self, source: Any, arguments: str, framing: int, tool: str, **fields: Any) -> Item:
         fields |= {
-            "purpose": purpose_of(tool, arguments),
+            "purpose": purpose_of_call(tool, arguments),
             "gist": key_and_size(tool + arguments)[0],
             "files": tuple(key_and_size(name)[0] for name in changed_files(tool, arguments)),
         }

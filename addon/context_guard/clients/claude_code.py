@@ -63,6 +63,8 @@ _PROMPT_COMMAND = re.compile(
     r"<command-message>.*?<command-name>(.*?)</command-name>\s*(?:<command-args>(.*)</command-args>)?",
     re.DOTALL,
 )
+_NOBODY_THERE = re.compile(r"sdk-|workload/cron")
+"""In its user agent: a run with no terminal, or a turn that a schedule has started."""
 _OWN_WINDOW = 200_000
 """What it assumes for a model that is not Claude."""
 _NOT_SUMMARY = re.compile(r"\A\s*<analysis>.*?</analysis>|</?summary>", re.DOTALL)
@@ -121,7 +123,7 @@ class ClaudeCode(Client):
             self.name,
             wire.identifier(f"{session}/{agent}" if agent else session),
             _HABITS,
-            attended=not agent and "sdk-" not in head.headers.get("user-agent", ""),
+            attended=not (agent or _NOBODY_THERE.search(head.headers.get("user-agent", ""))),
             started_by=wire.identifier(session) if agent else "",
             # With only one reply, it makes room by dropping the first message: the task.
             too_short_to_compact=len([*islice(body.holding(*FROM_THE_MODEL), 2)]) < 2,

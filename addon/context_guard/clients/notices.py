@@ -2,14 +2,13 @@
 
 from shlex import quote
 
+from context_guard.apis.purposes import NOTICE_PREFIX
 from context_guard.clients.base import Words
 from context_guard.clients.mcp import largest_tools
 from context_guard.core.model import Unit
 from context_guard.core.reasons import Reason
 from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
-
-PREFIX = "[ctxguard]"
 
 
 def gauge(verdict: Verdict) -> str:
@@ -27,7 +26,8 @@ def how_to_set_window(model: str) -> str:
 
 
 def soft_line(verdict: Verdict, words: Words) -> str:
-    return f"{PREFIX} The context is {gauge(verdict)}. Run {words.compact} at the next good moment."
+    advice = f"Run {words.compact} at the next good moment."
+    return f"{NOTICE_PREFIX} The context is {gauge(verdict)}. {advice}"
 
 
 def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
@@ -36,7 +36,7 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
         return _pause(verdict, words, message_kept=message_kept)
     reason, model = verdict.decision.reason, verdict.request.model or "the model"
     if reason is Reason.LOOPS:
-        return f"{PREFIX} Stopped, because {reason}. Check {words.own_limit}."
+        return f"{NOTICE_PREFIX} Stopped, because {reason}. Check {words.own_limit}."
     remedy = _either(words)
     if reason in (Reason.NO_ROOM, Reason.MESSAGE_TOO_LARGE):
         remedy = f"Only {words.clear} helps, or a model with a larger window."
@@ -47,7 +47,7 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
         gauge(verdict) if unit is Unit.TOKENS else f"it holds more {unit} than the backend takes"
     )
     return (
-        f"{PREFIX} The conversation is too long for {model}: {excess}. "
+        f"{NOTICE_PREFIX} The conversation is too long for {model}: {excess}. "
         f"It was not recovered automatically, because {verdict.why}{largest_tools(verdict)}."
         f"\n\n{remedy}"
     )
@@ -62,11 +62,11 @@ def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
             else f"Your message may not outlive {words.compact}, so repeat it afterwards."
         )
     if verdict.thresholds.repeat and (verdict.percent or 0) < 100:
-        sentences.append("Send again to carry on as it is.")
+        sentences.append('To carry on as it is, a short "go on" will do.')
     most = verdict.thresholds.hard_tokens
     past = f", past hard_tokens ({most:,})" if most and verdict.meter_tokens >= most else ""
     return (
-        f"{PREFIX} Paused: the context of {verdict.request.model or 'the model'} is "
+        f"{NOTICE_PREFIX} Paused: the context of {verdict.request.model or 'the model'} is "
         f"{gauge(verdict)}{past}. This request was not sent.\n\n{' '.join(sentences)}"
     )
 

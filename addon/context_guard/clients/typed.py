@@ -11,13 +11,13 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from context_guard.apis.body import Body
+from context_guard.apis.purposes import NOTICE_PREFIX
 from context_guard.clients.base import Client
-from context_guard.clients.notices import PREFIX
 from context_guard.core.items import FROM_THE_MODEL, Part
 
 # How OpenCode and pi label the speakers in a history that they have flattened into one text.
 _USER = re.compile(r"^\[User\]: \s*", re.MULTILINE)
-_REPLY = re.compile(rf"^\[Assistant(?!\]: {re.escape(PREFIX)})", re.MULTILINE)
+_REPLY = re.compile(rf"^\[Assistant(?!\]: {re.escape(NOTICE_PREFIX)})", re.MULTILINE)
 _MOST_SOUGHT = 200
 
 
@@ -60,7 +60,7 @@ def run_in(client: Client, body: Body, places: range, *, awaiting: bool = False)
         parts = body.parts(at)
         if parts & FROM_THE_MODEL:
             if not answered:
-                paused = "".join(body.texts(at)).startswith(PREFIX)
+                paused = "".join(body.texts(at)).startswith(NOTICE_PREFIX)
                 answered = not paused
             continue
         typed = client.typed_in(body, at) if Part.USER in parts else []

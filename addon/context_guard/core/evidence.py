@@ -40,6 +40,12 @@ def weigh_reply(windows: Windows, verdict: Verdict, reply: Reply, now: float) ->
     return usage
 
 
+def figures_agree(verdict: Verdict, refusal: Refusal) -> bool:
+    """It states a limit that this request is over, and not by more than a step would explain."""
+    size = verdict.size_in(refusal.unit) + (refusal.output if refusal.unit is Unit.TOKENS else 0)
+    return bool(refusal.limit and FITS * refusal.limit < size < 2 * refusal.limit)
+
+
 def weigh_refusal(windows: Windows, verdict: Verdict, refusal: Refusal, now: float) -> Refusal:
     """Learns from a refusal as far as it can be believed, and returns what it really means."""
     if refusal.unit is not Unit.TOKENS:

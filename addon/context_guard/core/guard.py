@@ -144,7 +144,8 @@ class Guard:
             return self._after_test(replace(verdict, refusal=refusal), thread, possible)
         if refusal.tokens and refusal.tokens < 2 * verdict.estimate:
             verdict = replace(verdict, sent_tokens=refusal.tokens)  # The backend's count wins.
-        refusal = refusal._replace(certain=refusal.certain or lessons.doubted)
+        if lessons.doubted or evidence.figures_agree(verdict, refusal):
+            refusal = refusal._replace(certain=True)
         refusal = evidence.weigh_refusal(self.windows, verdict, refusal, now)
         unit, shown = refusal.unit, evidence.limits_shown(verdict, refusal)
         edited = thread.was_shortened or verdict.is_edited

@@ -7,7 +7,7 @@ sizes but no text, so nothing in `core` can leak what was said.
 from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import groupby
-from operator import add
+from operator import add, attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -45,6 +45,8 @@ class Purpose(IntEnum):
     """The output of a call that failed."""
     UNCHANGED = auto()
     """An output that only says that an earlier one still holds."""
+    NOTICE = auto()
+    """A reply of the guard's own, which the backend has never seen."""
     SETTING = auto()
     """It changes the tools or the effort, for the rest of the conversation."""
     NEEDED = auto()
@@ -160,6 +162,10 @@ def ignoring_before_summary(items: Sequence[Item]) -> Sequence[Item]:
         for one in items[:summary]
     )
     return *ignored, *items[summary:]
+
+
+def has_notice(items: Iterable[Item]) -> bool:
+    return Purpose.NOTICE in map(attrgetter("purpose"), items)
 
 
 def count_replies(items: Iterable[Item]) -> int:

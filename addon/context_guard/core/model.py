@@ -109,8 +109,6 @@ class Request(Struct, frozen=True):
     """Its API has an error that obliges the sender of a chain to send the whole history."""
     stores_preamble: bool = False
     """The server keeps the instructions and tools with the chain."""
-    cites_notice: bool = False
-    """It refers by id to a reply of the guard's, which the backend has never seen."""
     account: str = ""
     profile: str = ""
     """The section of the window table that applies."""

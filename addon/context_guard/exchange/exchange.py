@@ -22,7 +22,7 @@ from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core import measuring
-from context_guard.core.items import Part
+from context_guard.core.items import Part, has_notice
 from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
 from context_guard.core.thresholds import CUES, Action, Mode
@@ -233,16 +233,12 @@ class Exchange:
         thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
 
     async def _send(self, shortened: Shortened | None, history: Sequence[bytes] | None) -> None:
-        body, request = self._body, self.verdict.request
+        body = self._body
         self.verdict = verdict = measuring.as_sent(self.verdict, self._thread, shortened)
-        if request.cites_notice and verdict.may_be_edited:
-            notices = {body.elements[at] for at in self.api.requests.unknown_upstream(body.sized)}
-            history = [element for element in history or body.elements if element not in notices]
         if history or verdict.max_output:
-            write = partial(body.with_history, history or body.elements, verdict.max_output)
-            self.shortened_body = await in_worker_if_large(
-                sum(map(len, history or body.elements)), write
-            )
+            history = history or body.elements
+            write = partial(body.with_history, history, verdict.max_output)
+            self.shortened_body = await in_worker_if_large(sum(map(len, history)), write)
         elif self._has_pages:
             self.shortened_body = body.data
         if verdict.is_edited or verdict.tested:
@@ -268,7 +264,8 @@ class Exchange:
             self._close("ok", outcome.usage)
             return None
         if isinstance(outcome, Refusal):
-            replaceable = Replaceable.NOTHING if outcome.after_output else replaceable
+            if outcome.after_output or (not outcome.certain and self.reader.has_output):
+                replaceable = Replaceable.NOTHING
             possible = _possible(runtime, self._client, replaceable)
             self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
             return self._answer_refusal(replaceable, outcome)
@@ -340,9 +337,10 @@ async def _shorten(
     runtime: Runtime, body: Body, verdict: Verdict
 ) -> tuple[Shortened | None, Sequence[bytes] | None]:
     """In a thread, since a small request can take long: after a restart, each step is redone."""
-    if runtime.dry_run or not (rooms := verdict.rooms):
+    request, rooms = verdict.request, verdict.rooms
+    if runtime.dry_run or not (rooms or (verdict.may_be_edited and has_notice(request.items))):
         return None, None
-    return await in_worker(partial(runtime.shortener.shorten, body, verdict.request, rooms))
+    return await in_worker(partial(runtime.shortener.shorten, body, request, rooms))
 
 
 def _possible(runtime: Runtime, client: Client, replaceable: Replaceable) -> Set[Action]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from context_guard.apis import wire
-from context_guard.apis.calls import RECALL_PREFIX
+from context_guard.apis.purposes import RECALL_PREFIX
 
 # The words end where a shell would take over, as at `| head` or `2>&1`.
 _HANDLE = re.compile(rf"{RECALL_PREFIX}([A-Za-z0-9.-]*)([^\n;|&<>`]*?)(?: \d?>|[\n;|&<>`]|$)")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Reversible, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from context_guard.apis.calls import changed_files
+from context_guard.apis.purposes import changed_files
 from context_guard.core.items import Item, Part
 from context_guard.shortening.handles import Handle, how_to_read, short
 from context_guard.shortening.markers import without_middle

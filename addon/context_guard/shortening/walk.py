@@ -8,7 +8,7 @@ from context_guard.core.items import Item, step_ends
 from context_guard.core.limits import NEWEST, Limit, Limits
 from context_guard.core.losses import Shortened
 from context_guard.core.model import Kind, Request, Unit
-from context_guard.shortening import passes
+from context_guard.shortening import notices, passes
 from context_guard.shortening.draft import Draft, room
 from context_guard.shortening.losses import losses
 from context_guard.shortening.plan import Plan
@@ -56,6 +56,7 @@ class Walker:
         *ends, last = step_ends(items, draft.end)
         for to_come, end in zip(reversed(range(len(ends))), ends, strict=True):
             draft.add_step(items, end)
+            notices.mend_newest_step(draft, items)
             for limit in limits:
                 if limit.since <= draft.step and _is_over(draft, limit):
                     _shortened(draft, request, limit, limits, Kind.TURN)
@@ -63,6 +64,7 @@ class Walker:
                 # The item after the draft's last shows that the step really ends there.
                 self._checkpoints.put(key, _Checkpoint(items[: end + 1], draft.copy()))
         draft.add_step(items, last)
+        notices.mend_newest_step(draft, items)
         return draft
 
 

@@ -3,9 +3,9 @@
 import re
 
 from context_guard.apis import base, wire
-from context_guard.apis.calls import RECALL_PREFIX
 from context_guard.apis.errors import plausible_limit, read_error
 from context_guard.apis.messages.request import items_of
+from context_guard.apis.purposes import RECALL_PREFIX
 from context_guard.apis.replies import (
     WINDOW_EXCEEDED,
     hash_of_calls,

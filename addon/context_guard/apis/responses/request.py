@@ -1,7 +1,6 @@
 """The requests of the Responses API."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -34,7 +33,7 @@ _ROLES = {"user": Part.USER, "developer": Part.INSTRUCTIONS, "system": Part.INST
 _SETTINGS = "configuration_update", "mcp_list_tools"
 _STREAMS = "stdout", "stderr"
 _TRIGGER = Item(1, Part.INSTRUCTIONS, FRAMING, 0, uncuttable=True, purpose=Purpose.SETTING)
-_OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0, uncuttable=True)
+_OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0, uncuttable=True, purpose=Purpose.NOTICE)
 """A reference to a notice. Vercel's AI SDK sends one when it takes a reply to be stored."""
 
 
@@ -53,7 +52,8 @@ class ResponsesRequests(base.Requests):
             preamble = [*preamble, sizer.item(Part.FILE, stored, ATTACHMENT_TOKENS)]
         parent = fields.get("previous_response_id") or conversation_of(fields)
         managed = fields.get("truncation") == "auto" or bool(fields.get("context_management"))
-        kind = Kind.COMPACTION if _holds(request.items[-8:], _TRIGGER) else request.kind
+        triggered = any(item.key == _TRIGGER.key for item in request.items[-8:])
+        kind = Kind.COMPACTION if triggered else request.kind
         compacts = fields.get("context_management")
         return replace(
             request,
@@ -62,7 +62,6 @@ class ResponsesRequests(base.Requests):
             kind=Kind.SIDE if fields.get("generate") is False else kind,
             max_output=wire.output_limit(fields, *self.output_keys),
             parent=wire.identifier(parent) if parent else None,
-            cites_notice=_holds(request.items, _OWN_REPLY),
             judged_whole=not managed,
             self_managed=managed,
             pruned=managed,
@@ -101,9 +100,6 @@ class ResponsesRequests(base.Requests):
             text_type = "output_text" if by_the_model else "input_text"
             element[field] = edited_content(element[field], edits, text_type)
         return element
-
-    def unknown_upstream(self, sized: Sequence[Sequence[Item]]) -> list[int]:
-        return [at for at, items in enumerate(sized) if _holds(items, _OWN_REPLY)]
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("instructions"))
@@ -150,10 +146,6 @@ def _items(element: Json, sizer: Sizer) -> Sequence[Item]:
 def _printed(output: Json) -> str:
     runs = wire.array(output, "output")
     return "\n".join(run[stream] for run in runs for stream in _STREAMS if run.get(stream))
-
-
-def _holds(items: Sequence[Item], sought: Item) -> bool:
-    return sought.key in map(attrgetter("key"), items)
 
 
 def _is_plain_reasoning(element: Json) -> bool:

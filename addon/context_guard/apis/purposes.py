@@ -1,10 +1,11 @@
-"""What a tool call is for, as far as its name and its arguments show. Agents name tools alike."""
+"""What a call or a text is for, as far as its words show. Agents name their tools alike."""
 
 import re
 
-from context_guard.core.items import Purpose
+from context_guard.core.items import Part, Purpose
 
 RECALL_PREFIX = "ctxguard-recall:"
+NOTICE_PREFIX = "[ctxguard]"
 
 _LONGEST_RECALL = 400
 """A longer call that holds a handle is a file being written, and asks for nothing."""
@@ -17,7 +18,7 @@ _PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.{1,300}
 _ONLY_VIEWS = re.compile(r'"command": ?"view"')
 
 
-def purpose_of(tool: str, arguments: str) -> Purpose:
+def purpose_of_call(tool: str, arguments: str) -> Purpose:
     short = len(arguments) < _LONGEST_RECALL
     if short and RECALL_PREFIX in arguments:
         return Purpose.RECALL
@@ -27,9 +28,12 @@ def purpose_of(tool: str, arguments: str) -> Purpose:
     return Purpose.BRIEF if reads_skill or _BRIEFS.fullmatch(tool.lower()) else Purpose.NONE
 
 
-def says_unchanged(output: str) -> bool:
-    """Some clients answer a second read of a file by pointing to the first."""
-    return len(output) < _LONGEST_POINTER and "unchanged since" in output
+def purpose_of_text(part: Part, text: str) -> Purpose:
+    if part is Part.ASSISTANT and text.startswith(NOTICE_PREFIX):
+        return Purpose.NOTICE
+    # Some clients answer a second read of a file by pointing to the first.
+    points = part is Part.OUTPUT and len(text) < _LONGEST_POINTER and "unchanged since" in text
+    return Purpose.UNCHANGED if points else Purpose.NONE
 
 
 def changed_files(tool: str, arguments: str) -> list[str]:
