@@ -46,16 +46,16 @@ def converse(rng):
         if verdict.decision.action == "forward" and rng.random() < 0.6:
             driver.accept(verdict, asks_recall=True)
         elif verdict.decision.action == "forward":
-            driver.reject(
-                verdict, unit=rng.choice([*["tokens"] * 5, "images", "tools", "PDF pages"])
-            )
+            unit = rng.choice([*["tokens"] * 5, "images", "tools", "PDF pages"])
+            driver.reject(verdict, unit=unit, certain=rng.random() < 0.9)
 
 
-def loop():
+def loop(client):
     driver = Driver()
     for _ in range(7):
-        driver.compact(9000)
-        driver.accept(driver.ask(9000, typed=0), calls=7)
+        driver.compact(9000, **client)
+        driver.accept(driver.ask(9000, typed=0, **client), calls=7)
+    driver.reject(driver.ask(9000, typed=0, **client))
 
 
 @pytest.fixture(scope="module")
@@ -69,11 +69,12 @@ def fired():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(guard, "decide", decide)
-        loop()
+        loop(AGENT), loop(SCRIPT)
         for seed in range(1500):
             converse(random.Random(seed))
     return rows
 
 
 def test_every_row_fires(fired):
-    assert [row[:2] for row in (*policy.ON_REQUEST, *policy.ON_REFUSAL) if row not in fired] == []
+    rows = *policy.ON_REQUEST, *policy.ON_REFUSAL, *policy.ON_SUSPICION
+    assert [row[:2] for row in rows if row not in fired] == []

@@ -32,6 +32,7 @@ _SUMMARY_PROMPTS = (
     "create a detailed summary of the conversation",
     "You are the component that summarizes",
     "Context Extraction Assistant",
+    "Create a handoff summary",
 )
 _DROPPED = 599
 _OUTPUT_KEYS = "max_tokens", "max_completion_tokens", "max_output_tokens"
@@ -118,6 +119,8 @@ class Backend:
     """As a gateway that takes a frame with no parent and no reply in it as the next message."""
     rejects: str = ""
     """A text that makes a request invalid."""
+    fails: Callable[[Call], tuple | None] = lambda call: None
+    """The status and the error for a request that is to fail for a reason of the test's own."""
     most_calls: int = 10**9
     """After that every request is unauthorised, which ends a client's loop."""
     websocket: bool = True
@@ -318,6 +321,8 @@ class Backend:
             reasoning = [item for item in call.items if item.get("type") == "reasoning"]
             call.reported -= formats.read(reasoning)[1]
 
+        if error := self.fails(call):
+            return error
         if refusal := self._too_large(call, size, call.reported if parent else call.tokens):
             call.overflowed = True
             return refusal

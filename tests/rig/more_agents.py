@@ -1,4 +1,4 @@
-"""The six agents that only `ctxguard run` can tell from any other program."""
+"""The agents that only `ctxguard run` can tell from any other program."""
 
 import json
 
@@ -113,3 +113,23 @@ class Vibe(Agent):
 
     def ask(self, text, **options):
         return self.run("--agent", "auto-approve", "--trust", "-p", text, **options)
+
+
+class Kimi(Agent):
+    name = "kimi"
+    shuns_loopback = True
+
+    def connect(self, url):
+        self.environment |= {"KIMI_DISABLE_TELEMETRY": "1", "KIMI_CODE_NO_AUTO_UPDATE": "1"}
+        settings = f"""
+            default_model = "m"
+            telemetry = false
+            providers.local = {{type = "openai", base_url = "{url}/v1", api_key = "dummy"}}
+            models.m = {{provider = "local", model = "{MODEL}", max_context_size = 128000}}
+        """
+        (self.home / ".kimi-code").mkdir(exist_ok=True)
+        (self.home / ".kimi-code/config.toml").write_text(settings)
+        return self
+
+    def ask(self, text, **options):
+        return self.run("-p", text, **options)

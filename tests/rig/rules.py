@@ -82,8 +82,9 @@ class Driver:
         )
         return verdict
 
-    def reject(self, verdict, limit=None, unit="tokens", output=0):
-        refusal, possible = Refusal(Unit(unit), limit, output), self._possible[verdict.thread_id]
+    def reject(self, verdict, limit=None, unit="tokens", output=0, **fields):
+        refusal = Refusal(Unit(unit), limit, output, **fields)
+        possible = self._possible[verdict.thread_id]
         return self.guard.on_refusal(verdict, refusal, self.now, possible)
 
     def turn(self, tokens, **fields):

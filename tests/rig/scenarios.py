@@ -9,7 +9,7 @@ from rig.clouds import ClaudeCodeOn, OpenCodeOnBedrock
 from rig.formats import Step
 from rig.frameworks import AgentsSdk, Boto3, ClaudeSdk, LangChain, PydanticAi
 from rig.models import FINISHED, PROMPT, with_fact
-from rig.more_agents import Aider, Cline, Continue, Crush, Mini, Vibe
+from rig.more_agents import Aider, Cline, Continue, Crush, Kimi, Mini, Vibe
 from rig.survival import Scenario, one_prompt
 from rig.terminal import Terminal
 
@@ -443,6 +443,14 @@ SCENARIOS = {
         {"variant": "streamed"},
         settings={"action": "rescue", "windows": "gpt-4o=30k"},
     ),
+    "openai-agents rescue streamed low wall": Scenario(
+        "The same, and the wall is 3% below that window",
+        AgentsSdk,
+        {"batches": [[1000 + 450 * (n % 7)] for n in range(70)]},
+        {"window": 30_000, "overflow": "event"},
+        {"variant": "streamed"},
+        settings={"action": "rescue", "windows": "gpt-4o=31k"},
+    ),
     **{
         f"{agent.name} under run": Scenario(
             "Three times a wall of 30k, under `ctxguard run`",
@@ -459,6 +467,7 @@ SCENARIOS = {
             (Crush, {}),
             (Continue, {}),
             (Vibe, {}),
+            (Kimi, {}),
         )
     },
     **{

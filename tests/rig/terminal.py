@@ -50,6 +50,11 @@ class Terminal:
         time.sleep(0.5)  # An Enter that comes at once is taken as part of a paste.
         self._tmux("send-keys", "Enter")
 
+    def paste(self, text):
+        (self._agent.home / "paste").write_text(text)
+        self._tmux("load-buffer", self._agent.home / "paste", ";", "paste-buffer", "-p")
+        self.press("Enter", after="Pasted")
+
     def press(self, *keys, after):
         self.wait_for(after)
         for key in keys:

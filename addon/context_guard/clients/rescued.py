@@ -44,6 +44,15 @@ RESCUED_PROGRAMS = (
         also_runs_as="/@continuedev/cli/(?!node_modules/)",
         errands="-v, checks",
     ),
+    _in_node(
+        "kimi",
+        "2.1.0",
+        hosts=("api.kimi.com", "api.kimi.ai"),
+        config_files=("$KIMI_CODE_HOME/config.toml", "$HOME/.kimi-code/config.toml"),
+        also_runs_as="/@moonshot-ai/kimi-code/(?!node_modules/)",
+        errands="-V, doctor, export, fork, install-desktop, login, migrate, provider, session, "
+        "update, upgrade, vis",
+    ),
     _in_python_or_go(
         "vibe",
         "3.0.2",

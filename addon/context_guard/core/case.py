@@ -16,8 +16,6 @@ from context_guard.core.verdict import Verdict
 
 MOST_CUES = 2
 MOST_RETRIES = 3
-MOST_REPEATS = 4
-MOST_IDLE = 30
 _STRICT_CUE_GAP = 10
 _KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
 _MOSTLY = 0.75
@@ -81,7 +79,7 @@ class Case:
     @property
     def takes_notice(self) -> bool:
         """Whether the notice may stand in for a refusal."""
-        if self.verdict.sender is Sender.AGENT:
+        if self.is_agent:
             return True
         may_be_compaction = self.is_compaction or self.verdict.may_be_compaction
         if may_be_compaction or self.request.self_managed or self.only_for_shortening:
@@ -94,11 +92,7 @@ class Case:
     @property
     def passes_first_refusal(self) -> bool:
         """An unknown program may recover by itself, or be testing for the error."""
-        return (
-            self.verdict.sender is not Sender.AGENT
-            and self.first_refusal
-            and self.mode is not Mode.RESCUE
-        )
+        return not self.is_agent and self.first_refusal and self.mode is not Mode.RESCUE
 
     @property
     def asks_first(self) -> bool:
@@ -228,8 +222,11 @@ class Case:
 
     @property
     def loops(self) -> bool:
-        looping = self.progress.repeats >= MOST_REPEATS or self.progress.idle >= MOST_IDLE
-        return looping and self.verdict.sender is Sender.AGENT and self.mode is not Mode.WARN
+        return self.progress.loops and self.mode is not Mode.WARN
+
+    @property
+    def is_agent(self) -> bool:
+        return self.verdict.sender is Sender.AGENT
 
     @property
     def needs_history(self) -> bool:

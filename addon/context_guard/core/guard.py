@@ -7,7 +7,6 @@ ended, learns from that, and for a refusal asks the policy again. The guard only
 and each thread keeps its own state.
 """
 
-import math
 from collections.abc import Callable, Set
 
 from msgspec.structs import replace
@@ -277,7 +276,6 @@ class Guard:
 
     def _learn_from_acceptance(self, verdict: Verdict, thread: Thread) -> None:
         lessons, attempt = thread.lessons_of(verdict.request), verdict.attempt
-        lessons.outgrew_window |= verdict.sent_tokens > (verdict.window_tokens or math.inf)
         met = tuple(
             limit for limit in verdict.limits if limit in (*lessons.pending, *attempt.limits)
         )

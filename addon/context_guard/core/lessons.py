@@ -38,8 +38,6 @@ class Lessons:
     """How many replies the request held whose refusal has just been passed on."""
     falls_back: bool = False
     """After a refusal the program got its reply elsewhere, so it needs its refusals."""
-    outgrew_window: bool = False
-    """A request was accepted although the meter had it over the window."""
 
     def on_request(self, request: Request, premise: tuple[int, float]) -> None:
         if self.premise not in (None, premise):

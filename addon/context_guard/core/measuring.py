@@ -52,6 +52,7 @@ def measure(
         whole = history.total + preamble + stored.removed
         thread.on_turn(request, history, None if stored.guessed else whole)
 
+    given_up = falls_back or (thread.progress.loops and sender is not Sender.AGENT)
     by_tool = replace(stored.by_tool, largest=thread.by_tool.largest)
     verdict = Verdict(
         request=request,
@@ -64,7 +65,7 @@ def measure(
         limits=() if falls_back else lessons.in_force(attempt),
         tested=attempt.tested,
         attempt=attempt,
-        may_be_edited=may_edit(request, thresholds) and not (attempt.unedited or falls_back),
+        may_be_edited=may_edit(request, thresholds) and not (attempt.unedited or given_up),
         may_be_compaction=request.origin.may_be_compaction or lost_tools,
         sent=request.items,
         history=history,

@@ -22,7 +22,7 @@ RETRY, REWORD, OVERFLOW = Action.RETRY, Action.REWORD, Action.OVERFLOW
 ON_REQUEST: tuple[Row, ...] = (
     (FORWARD,  Why.COMPACTION,          lambda c: c.is_compaction),
     (RETRY,    Why.RECALL_ON_A_CHAIN,   lambda c: c.needs_history),
-    (OVERFLOW, Why.LOOPS,               lambda c: c.loops),
+    (OVERFLOW, Why.LOOPS,               lambda c: c.loops and c.is_agent),
     (FORWARD,  Why.NO_WINDOW,           lambda c: c.verdict.pressure is None),
     (FORWARD,  Why.BELOW_HARD,          lambda c: not c.has_reached(c.thresholds.hard)),
     (FORWARD,  Why.ACTION_WARN,         lambda c: c.mode is Mode.WARN),
@@ -48,6 +48,7 @@ ON_REQUEST: tuple[Row, ...] = (
 
 ON_REFUSAL: tuple[Row, ...] = (
     (FORWARD,  Why.REFUSED_UNDER_WARN,  lambda c: c.mode is Mode.WARN),
+    (FORWARD,  Why.REPEATS,             lambda c: c.loops and not c.is_agent),
     (OVERFLOW, Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools and c.request.origin.habits),
     (FORWARD,  Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools),
     (FORWARD,  Why.RECOVERS,            lambda c: c.mends_it),

@@ -56,6 +56,8 @@ _TRIGGERS = {
 # A compaction is futile if it leaves the thread at the hard threshold, and at least this full.
 _FUTILE_FROM = 50
 _FREES_NOTHING = 0.95
+MOST_REPEATS = 4
+MOST_IDLE = 30
 
 
 @dataclass(slots=True)
@@ -81,9 +83,13 @@ class Progress:
     idle: int = 0
     """Compactions in a row that came a turn apart and freed nothing."""
     repeats: int = 0
-    """Compactions in a row that came a turn apart, with the same calls between them."""
+    """Replies in a row with the same calls, each of which took a compaction or a rescue."""
     calls: int = 0
     """A hash of the last reply's tool calls."""
+
+    @property
+    def loops(self) -> bool:
+        return self.repeats >= MOST_REPEATS or self.idle >= MOST_IDLE
 
     def on_turn(
         self, model: str, pressure: float | None, size: int, thresholds: Thresholds
@@ -117,9 +123,10 @@ class Progress:
         else:
             self.last_stop_percent = pressure
 
-    def on_accepted(self, calls: int) -> None:
+    def on_accepted(self, calls: int, *, rescued: bool = False) -> None:
         in_a_loop = self.turns == 0 and calls
-        self.repeats = self.repeats + 1 if in_a_loop and calls == self.calls else 0
+        repeated = calls and calls == self.calls and (in_a_loop or rescued)
+        self.repeats = self.repeats + 1 if repeated else 0
         self.idle = self.idle if in_a_loop else 0
         self.turns = None if self.turns is None else self.turns + 1
         self.cues, self.calls = 0, calls

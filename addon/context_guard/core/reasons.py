@@ -38,6 +38,7 @@ class Reason(StrEnum):
 
     # For a request that was refused.
     REFUSED_UNDER_WARN = "refused, and the action is warn"
+    REPEATS = "the model makes the same calls after each rescue, so it is rescued no more"
     FIRST_REFUSAL = "refused for the first time"
     RESCUE_WOULD_HELP = "refused for the first time, and the program may have its own way out"
     SMALLER_COMPACTION = "a smaller compaction may fit"

@@ -58,6 +58,8 @@ class Thread:
     the last step."""
     summary_line_hash: int = 0
     """Hash of one line of a reply that may have been its summary."""
+    hint_hash: int = 0
+    """Hash of its cache key."""
 
     @property
     def stored(self) -> Stored:
@@ -115,7 +117,11 @@ class Thread:
         self, verdict: Verdict, reply: Reply, history: TokensByKind, anchor: Anchor | None
     ) -> None:
         self.meter.settle(history, anchor, verdict.at)
-        self.progress.on_accepted(reply.calls)
+        # A program's own compaction looks like a turn with no calls, and does not end a loop.
+        if verdict.sender is Sender.AGENT:
+            self.progress.on_accepted(reply.calls)
+        elif reply.calls or not verdict.may_be_compaction:
+            self.progress.on_accepted(reply.calls, rescued=verdict.newly_shortened)
         self.last_reply, self.awaiting, self.by_tool = reply.id, 0, verdict.by_tool
         self.was_shortened |= verdict.sent is not verdict.request.items
         self.owes_recall = reply.asks_recall and self.was_shortened

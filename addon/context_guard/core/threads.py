@@ -82,12 +82,13 @@ class Threads:
             self._holding(request, reversed(prefixes))
             or self._holding(request, (-prefix for prefix in reversed(prefixes) if compacts))
             or self._holding(request, (seed + n for n in request.origin.opening_line_hashes()))
+            or self._holding(request, [seed] if _may_be_trimmed(request) else [])
         )
         if thread is None:
             id = xxh3_64_hexdigest(f"{request.account} {prefixes[-1]} {now}".encode())
             thread = Thread(request.host, id)
         self._unindex(thread)
-        thread.owner = request.account
+        thread.owner, thread.hint_hash = request.account, seed if request.origin.hint else 0
         # The turn after a compaction that failed does not hold that compaction.
         detour = thread.history_hash and (compacts or request.origin.may_be_compaction)
         if not detour and thread.history_hash != prefixes[-1]:
@@ -124,7 +125,12 @@ class Threads:
 
 def _index_keys(thread: Thread) -> list[tuple[str, int]]:
     hashes = thread.history_hash, thread.previous_history_hash, thread.summary_line_hash
-    return [(thread.owner, hash) for hash in hashes if hash]
+    return [(thread.owner, hash) for hash in (*hashes, thread.hint_hash) if hash]
+
+
+def _may_be_trimmed(request: Request) -> bool:
+    """An agent may leave the oldest messages out of a compaction. Its cache key still tells."""
+    return request.origin.rescued and request.origin.may_be_compaction
 
 
 def _seed(request: Request) -> int:

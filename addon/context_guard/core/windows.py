@@ -17,6 +17,7 @@ SMALLEST_WINDOW = 256
 EVERYONE = ""
 """The account of a catalog that anyone may fetch, and of what was learned before accounts were."""
 ANY_MODEL = "*"
+_NEARLY_FULL, _SURELY = 0.9, 0.99
 _MOST_SCOPES = 5000
 _MOST_FACTS_PER_SCOPE = 100
 
@@ -108,6 +109,15 @@ class Windows:
         if _accepted(facts) <= window.ceiling:
             return Window(window.ceiling, Source.LEARNED, window.ceiling)
         return None
+
+    def may_refuse(self, request: Request, window: Window | None, tokens: int, now: float) -> bool:
+        """Whether a request of that size stands a real chance of being refused."""
+        facts = self._applying(Scope.of(request), now)
+        holds = window and (window.enforced or _accepted(facts) <= window.tokens)
+        share = tokens / window.tokens if window and holds else 0
+        # A refusal that named no limit leaves it anywhere above what has been accepted.
+        near = share > _NEARLY_FULL or any(basis is Basis.INFERRED for basis, _ in facts)
+        return share > _SURELY or (near and tokens > _SURELY * _accepted(facts))
 
     def listed(self, request: Request) -> int | None:
         """The published window, which is the one that a client believes in."""

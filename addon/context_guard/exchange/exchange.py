@@ -34,7 +34,6 @@ from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_larg
 from context_guard.store.ledger import Entry, entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
-_SURELY_FITS = 0.99
 
 
 class Replaceable(Enum):
@@ -137,13 +136,17 @@ class Exchange:
     @property
     def expects_refusal_in_stream(self) -> bool:
         """This program retries no failure inside a stream, so a rescue needs the status line."""
-        verdict = self.verdict
-        window, lessons = verdict.window_tokens, self._thread.lessons_of(verdict.request)
-        over = window is not None and verdict.sent_tokens > _SURELY_FITS * window
-        helpless = verdict.thresholds.mode is Mode.RESCUE
-        wanted = self.streaming is Streaming.EVENTS and verdict.may_be_edited and not self._appender
-        expected = (over and helpless and not lessons.outgrew_window) or verdict.tested
-        return bool(expected) and wanted and Action.RETRY not in self._client.answers
+        verdict, windows = self.verdict, self._runtime.guard.windows
+        if self.streaming is not Streaming.EVENTS or Action.RETRY in self._client.answers:
+            return False
+        rescued = verdict.thresholds.mode is Mode.RESCUE and verdict.may_be_edited
+        request, window, tokens = verdict.request, verdict.window, verdict.sent_tokens
+        likely = (
+            rescued
+            and not self._appender
+            and windows.may_refuse(request, window, tokens, verdict.at)
+        )
+        return likely or bool(verdict.tested)
 
     def on_event(self, payload: bytes, replaceable: Replaceable) -> Splice | None:
         try:

@@ -139,6 +139,8 @@ def _items(element: Json, sizer: Sizer) -> Sequence[Item]:
         return sizer.content(Part.REASONING, element, "content", 0)[:1]
     if kind == "message" and "content" in element:
         part = _ROLES.get(element.get("role") or "", Part.ASSISTANT)
+        if part is Part.USER:  # Codex gives a message that is sent again a new id and time.
+            element = {key: element[key] for key in element if key in ("type", "role", "content")}
         return sizer.content(part, element, "content", FRAMING)
     return _rare_items(kind, element, sizer)
 
