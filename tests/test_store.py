@@ -143,7 +143,7 @@ def test_a_shortened_thread_of_each_format_keeps_its_figures_and_its_limit(path,
     assert thread.was_shortened and limits_of(thread) == [("tokens", limit)]
 
     program = Rescue("chat", thread.model, window=20_000)
-    program.guard.runtime.clock = lambda: rows[-1].at + 1
+    program.guard.now = rows[-1].at + 1
     program.guard.runtime.guard.threads.adopt(replace(thread, host="h"))
     program.headers = {"thread-id": id}
     program.history.step([samples.logs(30_000)]).step(["a"])

@@ -199,7 +199,7 @@ def test_a_refused_compaction_is_retried_three_times_and_smaller_each_time():
         (68, "retry"),
         (41, "retry"),
         (24, "retry"),
-        (15, "reword"),
+        (9, "reword"),
     ]
 
 
@@ -211,10 +211,10 @@ def test_the_ladder_for_a_turn():
         (80, "retry"),
         (40, "retry"),
         (12, "retry"),
-        (4, "compact"),
+        (2, "compact"),
     ]
     driver.compact(80_000)
-    assert [*tries(driver, 80_000)][-1] == (4, "overflow")
+    assert [*tries(driver, 80_000)][-1] == (2, "overflow")
 
 
 def steps(*outputs):

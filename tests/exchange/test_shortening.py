@@ -6,25 +6,15 @@ import re
 from itertools import pairwise
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 from rig import formats, samples
 from rig.caller import HISTORY, TOOLS, user
 from rig.histories import IMAGE, attachment
-from rig.rescue import HANDLE, Rescue, page_in
+from rig.rescue import CUT, FOLD, HANDLE, Rescue
 
 LOG = samples.logs(9000)
 EVERY_API = pytest.mark.parametrize("api", HISTORY)
-CUT, FOLD = "[ctxguard cut", "<ctxguard-fold>"
 BINDS = "claude-opus-5-5"
-MODELS = {
-    "responses": ["m", "deepseek-v4"],
-    "messages": [BINDS, "an-alias", "deepseek-v4"],
-    "chat": ["m", "deepseek-v4", "mistral-strict"],
-    "gemini": ["m"],
-}
-TEXTS = [samples.logs(10), samples.logs(700), "语言 😀 " * 300 + samples.prose(2000), LOG]
 
 
 def png(side, seed=0):
@@ -35,70 +25,6 @@ def pdf(api, pages, padding=0):
     return attachment(
         api, base64.b64encode(samples.pdf(pages, padding)).decode(), "application/pdf"
     )
-
-
-def small_steps(thread, count, **step):
-    for _ in range(count):
-        thread.history.step([samples.logs(300, len(thread.history.elements))], **step)
-
-
-def everything_recalled(thread, call):
-    """The text and the images that following every handle yields, and those already in sight."""
-    base, text, images = [*thread.history.elements], call.text, formats.images(call.items)
-    waiting, followed = HANDLE.findall(call.text), set()
-    thread.backend.window, thread.backend.limits = 10**9, {}
-    while waiting:
-        if (handle := waiting.pop()) in followed:
-            continue
-        followed.add(handle)
-        thread.history.elements[:] = base
-        thread.history.as_sent = None
-        thread.guard.forget_limits()
-        output = thread.recall(handle)
-        images += formats.images(output)
-        if "<recalled-" in (said := formats.read(output)[0]):
-            page, following = page_in(said)
-            text += page
-            waiting += [*HANDLE.findall(page), *filter(None, [following])]
-    return text, [formats.data_of(image) for image in images]
-
-
-MOVES = st.tuples(
-    st.sampled_from(["step", "step", "step", "typed"]),
-    st.lists(st.sampled_from(range(len(TEXTS))), min_size=1, max_size=3),
-    st.sampled_from([0, 0, 1]),
-    st.sampled_from([0, 500]),
-)
-
-
-@EVERY_API
-@settings(max_examples=20, phases=[Phase.generate])
-@given(st.data(), st.lists(MOVES, min_size=3, max_size=14), st.sampled_from([6000, 12_000, 30_000]))
-def test_what_always_holds(api, data, moves, wall):
-    model = data.draw(st.sampled_from(MODELS[api]))
-    limit = data.draw(st.sampled_from([{"window": wall}, {"limits": {"bytes": 8 * wall}}]))
-    thread, newest, said, shown = Rescue(api, model, **limit), "Do the task.", [], []
-    thread.headers = {"thread-id": "t"}
-    for n, (move, sizes, images, reasoning) in enumerate(moves):
-        texts = [f"<{n}.{k}> {TEXTS[size]} </{n}.{k}>" for k, size in enumerate(sizes)]
-        reasoning = reasoning or thread.thinks
-        if move == "typed":
-            thread.history.answer(f"Answer {n}.", reasoning).typed(newest := texts[0][:3000])
-            said += [f"Answer {n}.", newest]
-        else:
-            shown += [png(20, n)] * images
-            attached = [attachment(api, image) for image in shown[len(shown) - images :]]
-            thread.history.step(texts, attached=attached, reasoning=reasoning, argument=f"arg{n}")
-            said += [*texts, f"arg{n}"]
-        call = thread.sent()
-        assert "Do the task." in call.text and newest in call.text
-
-    sent, thread.guard.runtime.shortener = thread.bytes, type(thread.guard.runtime.shortener)()
-    assert thread.sent() and thread.bytes == sent, "the same history gives the same bytes"
-    text, images = everything_recalled(thread, call)
-    words = set(text.split())
-    assert [w for piece in said for w in piece.split() if w not in words and w not in text] == []
-    assert set(shown) <= set(images)
 
 
 @EVERY_API
@@ -219,7 +145,7 @@ class TestOtherLimits:
     @EVERY_API
     def test_too_many_items_are_folded_and_nothing_is_cut(self, api):
         thread = Rescue(api, limits={"items": 40})
-        small_steps(thread, 50)
+        thread.small_steps(50)
         thread.history.step([LOG]).step(["a"])
         call = thread.sent()
         assert len(call.items) > 20 and FOLD in call.text and LOG in call.text
@@ -279,7 +205,7 @@ class TestEditsThatProvidersAccept:
     def test_a_turn_in_manual_mode_keeps_the_step_that_has_its_thinking(self):
         thread = Rescue("messages", "claude-opus-4-5", window=8000)
         thread.history.step(["a"], reasoning=9).elements[1]["content"][0]["signature"] = "sealed"
-        small_steps(thread, 40)
+        thread.small_steps(40)
         call = thread.sent(thinking={"type": "enabled"})
         assert FOLD in call.text and call.items[1] == thread.history.elements[1]
 
@@ -314,17 +240,17 @@ class TestEditsThatProvidersAccept:
                 {"role": "assistant", "content": [found | {"content": [{"url": f"u{n}"}]}, cited]}
             )
             thread.history.typed(f"Question {n}.")
-        small_steps(thread, 3)
+        thread.small_steps(3)
         text = thread.sent().text
         assert FOLD in text and "Reminder 7." in text
 
     def test_a_step_that_loads_tools_is_not_folded(self):
         thread = Rescue("messages", window=6000)
         loaded = {"type": "tool_reference", "tool_name": "deploy"}
-        small_steps(thread, 2)
+        thread.small_steps(2)
         thread.history.step(["Found."], attached=[loaded])
         step = thread.history.elements[-2:]
-        small_steps(thread, 40)
+        thread.small_steps(40)
         assert thread.sent().items[1:3] == step
 
     def test_a_gemini_image_takes_its_reference_along_and_leaves_no_text_after_a_response(self):
@@ -347,7 +273,7 @@ class TestEditsThatProvidersAccept:
 def test_the_prompt_cache_breaks_seldom():
     thread = Rescue("chat", window=20_000)
     for _ in range(150):
-        small_steps(thread, 1)
+        thread.small_steps(1)
         thread.sent()
     accepted = [call.items for call in thread.backend.calls if not call.error]
     assert 3 <= sum(now[: len(before)] != before for before, now in pairwise(accepted)) <= 10

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from context_guard.apis.base import Head
 from rig import samples
 from rig.caller import TOOLS, user
 from rig.offline import Offline, reply
@@ -207,3 +208,19 @@ def test_a_real_session_with_no_id_is_one_thread_between_its_compactions(guard, 
         )
         threads.append({guard.ask("messages", body).verdict.thread_id for body in bodies})
     assert [len(ids) for ids in threads] == [1, 1, 1]
+
+
+def test_a_key_is_hashed_with_a_salt_of_the_guards_own():
+    head = Head("h", "", {"x-api-key": "secret"})
+    first, second = Offline().runtime, Offline().runtime
+    assert first.account_of(head) == first.account_of(head) != second.account_of(head)
+
+
+@pytest.mark.parametrize("prefix", ["bedrock-api-key-", "sk-ant-oat01-", "eyJ", "ya29."])
+def test_a_key_that_rotates_stays_one_account(prefix):
+    account_of = Offline().runtime.account_of
+    first, second, fixed = (
+        account_of(Head("h", "", {"authorization": f"Bearer {key}"}))
+        for key in (f"{prefix}1", f"{prefix}2", "sk-1")
+    )
+    assert first == second != fixed

@@ -43,16 +43,25 @@ class History:
         )
         return self
 
+    def system(self, text):
+        """Gemini has no such message."""
+        role = "developer" if self.api == "responses" else "system"
+        self.elements.append({"role": role, "content": text})
+        return self
+
     def answer(self, text="Done.", reasoning=0):
         return self.step([], reasoning=reasoning, text=text)
 
-    def step(self, outputs, *, images=0, reasoning=0, text="", argument="a", attached=()):
+    def step(
+        self, outputs, *, images=0, reasoning=0, text="", argument="a", attached=(), tool="read"
+    ):
         """A reply with a call for each output, and those outputs. The last has the attachments."""
         ids = [f"call_{len(self.elements)}_{n}" for n in range(len(outputs))]
         attached = [*attached, *[attachment(self.api, IMAGE)] * images]
         own = [attached * (id == ids[-1]) for id in ids]
         results = list(zip(ids, outputs, own, strict=True))
-        getattr(self, f"_{self.api}")(results, reasoning, text, {"text": argument})
+        arguments = argument if isinstance(argument, dict) else {"text": argument}
+        getattr(self, f"_{self.api}")(results, reasoning, text, arguments, tool)
         return self
 
     def complaint(self, elements):
@@ -62,8 +71,8 @@ class History:
         kinds = {"responses": {"type": "input_text"}, "gemini": {}}
         return kinds.get(self.api, {"type": "text"}) | {"text": text}
 
-    def _responses(self, results, reasoning, text, arguments):
-        n, call = len(self.elements), {"name": "read", "arguments": json.dumps(arguments)}
+    def _responses(self, results, reasoning, text, arguments, tool):
+        n, call = len(self.elements), {"name": tool, "arguments": json.dumps(arguments)}
         reply = [
             {"type": "message", "role": "assistant", "id": f"msg_{n}", "content": text}
         ] * bool(text)
@@ -81,14 +90,14 @@ class History:
             output = [self._text(output), *attached] if attached else output
             self.elements.append({"type": "function_call_output", "call_id": id, "output": output})
 
-    def _messages(self, results, reasoning, text, arguments):
+    def _messages(self, results, reasoning, text, arguments, tool):
         signature = ".".join(checks.binding(self.as_sent or self.elements)) if reasoning else ""
         reply = [
             {"type": "thinking", "thinking": " hm" * reasoning, "signature": signature}
         ] * bool(reasoning)
         reply += [{"type": "text", "text": text}] * bool(text)
         reply += [
-            {"type": "tool_use", "id": id, "name": "read", "input": arguments} for id, *_ in results
+            {"type": "tool_use", "id": id, "name": tool, "input": arguments} for id, *_ in results
         ]
         self.elements.append({"role": "assistant", "content": reply})
         blocks = [
@@ -97,8 +106,8 @@ class History:
         ]
         self.elements += [user(blocks)] * bool(blocks)
 
-    def _chat(self, results, reasoning, text, arguments):
-        function = {"name": "read", "arguments": json.dumps(arguments)}
+    def _chat(self, results, reasoning, text, arguments, tool):
+        function = {"name": tool, "arguments": json.dumps(arguments)}
         calls = [{"id": id, "type": "function", "function": function} for id, *_ in results]
         reply = {"role": "assistant", "content": text or None}
         reply |= {"tool_calls": calls} if calls else {}
@@ -110,17 +119,17 @@ class History:
             content = [self._text(output), *attached] if attached else output
             self.elements.append({"role": "tool", "tool_call_id": id, "content": content})
 
-    def _gemini(self, results, reasoning, text, arguments):
+    def _gemini(self, results, reasoning, text, arguments, tool):
         thought = {"text": f"{len(self.elements)}{' hm' * reasoning}", "thought": True}
         signed = {"thoughtSignature": checks.THOUGHT_SIGNATURE}
         calls = [
-            {"functionCall": {"id": id, "name": "read", "args": arguments}, **signed}
+            {"functionCall": {"id": id, "name": tool, "args": arguments}, **signed}
             for id, *_ in results
         ]
         parts = [thought] * bool(reasoning) + [{"text": text}] * bool(text) + calls
         self.elements.append({"role": "model", "parts": parts})
         responses = [
-            {"id": id, "name": "read", "response": {"output": output}, "parts": attached}
+            {"id": id, "name": tool, "response": {"output": output}, "parts": attached}
             for id, output, attached in results
         ]
         parts = [{"functionResponse": response} for response in responses]

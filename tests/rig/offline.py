@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 from context_guard.apis import api_for
 from context_guard.apis.base import Head
@@ -11,6 +12,7 @@ from context_guard.exchange.runtime import Runtime
 from context_guard.exchange.stream import read_reply
 from context_guard.settings.model import Settings
 from context_guard.shortening import Shortener
+from context_guard.store.thread_state import Snapshot
 from rig.caller import GEMINI_PATH, PATHS
 from rig.formats import sse
 
@@ -36,7 +38,19 @@ def shortened(body, request, *limits):
 
 class Offline:
     def __init__(self, **settings):
-        self.runtime = Runtime(Settings(**settings))
+        self.now = time.time()
+        self.runtime = Runtime(Settings(**settings), lambda: self.now)
+
+    def restart(self):
+        """Only what the store would hold is left."""
+        before, self.runtime = self.runtime, Runtime(self.runtime.settings, lambda: self.now)
+        self.runtime.salt = before.salt
+        for thread in before.guard.threads._threads.values():
+            self.runtime.guard.threads.adopt(Snapshot.of(thread).thread())
+        facts = before.guard.windows._facts.items()
+        self.runtime.guard.windows.apply(
+            {(scope, slot): fact for scope, own in facts for slot, fact in own.items()}
+        )
 
     def forget_limits(self):
         for thread in self.runtime.guard.threads._threads.values():
@@ -45,6 +59,7 @@ class Offline:
 
     def ask(self, path, body, headers=None, host="h"):
         """`path` may be the name of an API."""
+        self.now += 0.01
         head = Head(host, _PATHS.get(path, path), headers or {})
 
         async def begin():

@@ -4,13 +4,14 @@ import json
 import re
 
 from context_guard.exchange.exchange import Original, Redirect, Replaceable
-from rig import models
+from rig import models, samples
 from rig.backend import Backend
 from rig.caller import HISTORY, TOOLS
 from rig.histories import History
 from rig.offline import Offline
 
 HANDLE = re.compile(models.HANDLE)
+CUT, FOLD = "[ctxguard cut", "<ctxguard-fold>"
 _PAGE = re.compile(r"<(recalled-\w+)>\n(.*?)\n</\1>", re.DOTALL)
 
 
@@ -41,6 +42,15 @@ class Rescue:
         call = self.send(**fields)
         assert call.error is None, call.error
         return call
+
+    def small_steps(self, count, **step):
+        for _ in range(count):
+            self.history.step([samples.logs(300, len(self.history.elements))], **step)
+        return self
+
+    @property
+    def is_whole(self):
+        return self.backend.calls[-1].items == self.history.elements
 
     def recall(self, handle, words=""):
         """The model calls a tool with the handle. Returns the element with its output."""

@@ -39,13 +39,25 @@ def edited_content(content: Any, edits: Edits, text_type: str) -> Any:
     if not isinstance(content, list):
         content = content if text is None else text
         return [text_part(content, text_type, {}), *added] if added else content
-    pieces = [
-        text_part(edit.text, text_type, piece) if edit and edit.text else piece
-        for piece, edit in ((p, next(media) if is_attachment(p) else None) for p in content)
-        if text is None or "text" not in piece
-    ] + added
-    last_text: Json = next((piece for piece in reversed(content) if "text" in piece), {})
-    return pieces if text is None else [text_part(text, text_type, last_text), *pieces]
+    spread, pieces = iter(_spread(text, texts(content))), []
+    for piece in content:
+        edit = next(media) if is_attachment(piece) else None
+        new = next(spread) if isinstance(piece.get("text"), str) else edit and edit.text
+        if new != "":
+            pieces.append(text_part(new, text_type, piece) if new else piece)
+    return [*(text_part(new, text_type, {}) for new in spread if new), *pieces, *added]
+
+
+def _spread(text: str | None, old: list[str]) -> list[str | None]:
+    """The new text over the parts that held the old. None leaves a part as it is, in its place."""
+    if text is None:
+        return [None] * len(old)
+    first, end = 0, len(old)
+    while end - first > 1 and text.startswith(f"{old[first]}\n"):
+        text, first = text[len(old[first]) + 1 :], first + 1
+    while end - first > 1 and text.endswith(f"\n{old[end - 1]}"):
+        text, end = text[: -len(old[end - 1]) - 1], end - 1
+    return [*[None] * first, *[""] * (end - first - 1), text, *[None] * (len(old) - end)]
 
 
 def text_part(text: str, text_type: str, replaced: Json) -> Json:

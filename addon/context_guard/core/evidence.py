@@ -20,7 +20,7 @@ _FITS_STATED = 0.95
 _FITS_UNSTATED = 0.85
 """A refusal that states no limit leaves open how far below the request it is."""
 _FITS_AGAIN = {Kind.TURN: 0.5, Kind.COMPACTION: 0.6}
-"""The request that was refused had just been shortened."""
+"""The request that was refused had just been shortened. The last try goes lower still."""
 
 
 def weigh_reply(windows: Windows, verdict: Verdict, reply: Reply, now: float) -> Usage | None:
@@ -109,7 +109,7 @@ def _most_as_stated(verdict: Verdict, refusal: Refusal) -> int | None:
 def _share_that_fits(verdict: Verdict, unit: Unit) -> float:
     """Of a request that was refused with no limit stated."""
     if verdict.newly_shortened:
-        return _FITS_AGAIN[verdict.request.kind]
+        return _FITS_AGAIN[verdict.request.kind] ** max(1, verdict.attempt.tries)
     if unit is Unit.TOKENS and verdict.window:
         return min(_FITS_UNSTATED, FITS * verdict.window.tokens / max(verdict.sent_tokens, 1))
     return _FITS_UNSTATED if unit in IN_TOKENS else FITS

@@ -197,10 +197,10 @@ class Guard:
         if recalled_attachment and may_retry and not thread.text_only_recall:
             thread.text_only_recall = True
             return replace(verdict, decision=Decision(Action.RETRY, Reason.IMAGE_REJECTED))
+        self._attempts.close(verdict.request, thread.id)
         if not verdict.is_edited or verdict.request.kind is Kind.SIDE:
             return None
         again, lessons.edit_rejected = lessons.edit_rejected, True
-        self._attempts.close(verdict.request, thread.id)
         if again or verdict.newly_shortened:  # The edit may be to blame, so it is not repeated.
             lessons.forget()
         if again or not verdict.newly_shortened:
