@@ -1,9 +1,12 @@
-"""Replays a recorded session against a wall, through a real mitmdump under `rescue`."""
+"""Replays recorded sessions against a wall, and measures what the model still has."""
 
 import argparse
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,77 +16,155 @@ from rig.backend import Backend
 from rig.caller import PATHS, TOOLS, post
 from rig.proxy import Proxy
 
+CACHE_READ, CACHE_WRITE = 0.1, 1.25
 _SYSTEM = samples.prose(2200)
-"""The session's own system prompt and tools, of about that size, were not recorded."""
+"""The sessions' own system prompts and tools were not recorded."""
 _SHORT = 500
+_KEPT = "Typed", "Answers", "Remarks", "Files", "Edits"
+
+Messages = list[Any]
+Send = Callable[[dict[str, Any]], Messages | None]
+"""Takes a request, and returns the messages that reached the model, if any did."""
 
 
-def blocks(messages: list[Any], kind: str, role: str) -> list[Any]:
+def blocks(messages: Messages, kind: str, role: str) -> list[Any]:
     own = (message for message in messages if message["role"] == role)
     return [block for message in own for block in checks.blocks(message) if block["type"] == kind]
 
 
-def visible(messages: list[Any]) -> str:
+def visible(messages: Messages) -> str:
     """All the text that the model could quote, with no JSON escapes in it."""
     calls = blocks(messages, "tool_use", "assistant")
     arguments = (str(value) for call in calls for value in call["input"].values())
     return "\n".join([formats.read(messages)[0], *arguments])
 
 
-def replay(conversation: dict[str, Any], wall: int, url: str, backend: Backend) -> Counter[str]:
-    figures, messages, before = Counter[str](), conversation["messages"], []
-    # The stand-in counts as the provider did, going by the last request.
+def tokens(messages: Messages) -> int:
+    return formats.read([_SYSTEM, messages])[1]
+
+
+def worth_keeping(history: Messages, reply: Any) -> dict[str, list[str]]:
+    """The texts of each kind that the model has when nothing is shortened."""
+    said: dict[bool, list[str]] = {False: [], True: []}
+    for message in history:
+        calls = bool(blocks([message], "tool_use", "assistant"))
+        said[calls] += [block["text"] for block in blocks([message], "text", "assistant")]
+    typed = (block["text"] for block in blocks(history, "text", "user"))
+    changes = [
+        c
+        for c in blocks(history, "tool_use", "assistant")
+        if c["name"].lower() in ("edit", "write")
+    ]
+    edits = (call["input"] for call in blocks([reply], "tool_use", "assistant"))
+    quotes, whole = (
+        (edit.get("oldText") or edit.get("old_string") for edit in edits),
+        visible(history),
+    )
+    return {
+        "Typed": [text for text in typed if formats.count(text) < _SHORT],
+        "Answers": said[False],
+        "Remarks": said[True],
+        "Files": [*{c["input"].get("path") or c["input"]["file_path"] for c in changes}],
+        "Edits": [quote for quote in quotes if quote and quote in whole],
+    }
+
+
+def billed(sent: Messages, before: Messages) -> float:
+    """What is the same as in the request before, from the start, is read from the cache."""
+    same = [
+        one
+        for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(sent, before, strict=False))
+    ]
+    cached = tokens(same) if before else 0
+    return CACHE_READ * cached + CACHE_WRITE * (tokens(sent) - cached)
+
+
+def scale_of(conversation: dict[str, Any]) -> float:
+    """The provider's tokens for each of the stand-in's, going by the last request."""
     last = conversation["requests"][-1]
-    counted = formats.read([_SYSTEM, messages[: last["messages"]]])[1]
-    backend.window, backend.scale = wall, last["input_tokens"] / counted
+    return float(last["input_tokens"] / tokens(conversation["messages"][: last["messages"]]))
+
+
+def replay(conversation: dict[str, Any], limit: int, send: Send) -> Counter[str]:
+    """Billing is over all requests. Everything else is over those that are above the limit."""
+    figures, messages, scale = Counter[str](), conversation["messages"], scale_of(conversation)
+    fields = {"model": conversation["model"], "system": _SYSTEM}
+    fields |= {"tools": TOOLS} if blocks(messages, "tool_use", "assistant") else {}
+    sent, history = Messages(), Messages()
     for request in conversation["requests"]:
-        history, reply = messages[: request["messages"]], messages[request["messages"]]
-        fields = {"model": conversation["model"], "system": _SYSTEM, "tools": TOOLS}
-        body = json.dumps(fields | {"messages": history}).encode()
-        backend.calls.clear()
-        answered = post(url, body, follow=True).status_code == 200
-        sent, before = before, backend.calls[-1].items
-        if request["input_tokens"] <= wall and answered:
-            continue
-        seen, whole = visible(before), visible(history)
-        typed = [block["text"] for block in blocks(history, "text", "user")]
-        calls = blocks([reply], "tool_use", "assistant")
-        quotes = [call["input"].get("oldText") for call in calls if call["name"] == "edit"]
-        quotes = [quote for quote in quotes if quote and quote in whole]
-        figures.update(
-            requests=1,
-            answered=answered,
-            typed_lost=sum(text not in seen for text in typed if formats.count(text) < _SHORT),
-            edits=len(quotes),
-            edits_seen=sum(quote in seen for quote in quotes),
-            cache_breaks=before[: len(sent)] != sent,
-        )
+        earlier, history = history, messages[: request["messages"]]
+        before, sent = sent, send(fields | {"messages": history}) or []
+        figures["billed"] += round(scale * billed(sent, before))
+        figures["unshortened"] += round(scale * billed(history, earlier))
+        if request["input_tokens"] > limit or not sent:
+            figures.update(requests=1, answered=bool(sent), breaks=sent[: len(before)] != before)
+            seen = visible(sent)
+            for kind, texts in worth_keeping(history, messages[request["messages"]]).items():
+                figures.update({kind: len(texts), f"{kind} kept": sum(t in seen for t in texts)})
     return figures
+
+
+@contextmanager
+def through_the_guard(wall: int, scale: float, **settings: str) -> Iterator[Send]:
+    with (
+        TemporaryDirectory() as folder,
+        Backend(window=wall, scale=scale) as backend,
+        Proxy(folder, backend.url, action="rescue", **settings) as proxy,
+    ):
+
+        def send(request: dict[str, Any]) -> Messages | None:
+            backend.calls.clear()
+            reply = post(proxy.url + PATHS["messages"], json.dumps(request).encode(), follow=True)
+            return backend.calls[-1].items if reply.status_code == 200 else None
+
+        yield send
+
+
+@contextmanager
+def dropping_the_oldest_steps(wall: int, scale: float) -> Iterator[Send]:
+    """The baseline. At the wall it keeps the first message, and the steps that fill half of it."""
+    start = 1
+
+    def send(request: dict[str, Any]) -> Messages | None:
+        nonlocal start
+        first, history = request["messages"][:1], request["messages"]
+        if scale * tokens(first + history[start:]) > wall:
+            for at in (
+                at for at in range(start, len(history)) if history[at]["role"] == "assistant"
+            ):
+                if scale * tokens(first + history[(start := at) :]) <= wall / 2:
+                    break
+        return kept if scale * tokens(kept := first + history[start:]) <= wall else None
+
+    yield send
+
+
+def row(label: str, total: Counter[str]) -> str:
+    shares = (f"{total[f'{k} kept'] / total[k]:.1%}" if total[k] else "none" for k in _KEPT)
+    requests, breaks = total["requests"], total["breaks"]
+    cost = f"{total['billed'] / total['unshortened']:.1%}", f"{breaks / requests:.1%}"
+    cells = label, f"{total['answered']} of {requests}", *shares, *cost
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/replay", description=__doc__)
-    parser.add_argument("session", type=Path, help="its format is in docs/accuracy.md")
+    parser.add_argument("sessions", type=Path, nargs="+", help="the format is in docs/accuracy.md")
     parser.add_argument("--wall", type=int, action="append", help="default: 64000 and 32000")
     arguments, failed = parser.parse_args(), False
-    print("The backend is a stand-in, and the requests name no thread.\n")
-    kept = "Short typed messages lost | Edits that see their text"
-    print(f"| Wall | Requests past it | Answered | {kept} | Cache breaks |")
-    print("| --- " * 6 + "|")
-    for wall in arguments.wall or (64_000, 32_000):
-        total = Counter[str]()
-        with (
-            TemporaryDirectory() as folder,
-            Backend() as backend,
-            Proxy(folder, backend.url, action="rescue") as proxy,
-        ):
-            for conversation in json.loads(arguments.session.read_bytes()):
-                total.update(replay(conversation, wall, proxy.url + PATHS["messages"], backend))
-        requests, edits, breaks = total["requests"], total["edits"], total["cache_breaks"]
-        seen = f"{total['edits_seen']} of {edits} ({total['edits_seen'] / edits:.0%})"
-        cells = requests, total["answered"], total["typed_lost"], seen
-        print(f"| {wall:,} | {' | '.join(map(str, cells))} | {breaks} ({breaks / requests:.1%}) |")
-        failed |= total["answered"] < requests or total["typed_lost"] > 0
+    print("The backend is a stand-in, and the requests name no thread.")
+    ways = {"guard": through_the_guard, "oldest steps dropped": dropping_the_oldest_steps}
+    for path in arguments.sessions:
+        headings = path.name, "Answered", *_KEPT, "Billed", "Cache breaks"
+        print(f"\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
+        for wall in arguments.wall or (64_000, 32_000):
+            for name, way in ways.items():
+                total = Counter[str]()
+                for conversation in json.loads(path.read_bytes()):
+                    with way(wall, scale_of(conversation)) as send:
+                        total.update(replay(conversation, wall, send))
+                print(row(f"{wall:,}, {name}", total), flush=True)
+                failed |= way is through_the_guard and total["answered"] < total["requests"]
     return int(failed)
 
 

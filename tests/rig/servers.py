@@ -102,9 +102,9 @@ def write_model(path, *, endless=False):
 
 
 @contextmanager
-def llama_server(model, window, port=None, template=None):
+def llama_server(model, window, port=None, template=None, threads=1):
     port = port or free_port()
-    options = f"-c {window} --parallel 1 -t 1 --offline --host 127.0.0.1 --port {port}"
+    options = f"-c {window} --parallel 1 -t {threads} --offline --host 127.0.0.1 --port {port}"
     command = [LLAMA_BIN / "llama-server", "-m", model, *options.split()]
     command += ["--jinja", "--chat-template", template] if template else []
     with _serving(command, bare_environment(model.parent), port, "/health") as url:

@@ -6,7 +6,6 @@ second rule needs no vocabulary, so it holds in every language and log format.
 
 import re
 from collections import Counter
-from typing import NamedTuple
 
 # JSON that a tool prints has its line breaks as escapes, and may be one very long line.
 _LINE = re.compile(r"(?:\\n)?((?:[^\n\\]|\\(?!n)){1,240})")
@@ -19,34 +18,40 @@ _FAILURE = re.compile(
     r"|fehlgeschlagen|échec|échoué|falló|falhou|ошибк)|[✗✖✘❌]|错误|錯誤|失败|失敗|エラー|오류|실패"
 )
 _WARNING = re.compile(r"\bWARN(?:ING)?\b|(?i:\b(?:warning|warnung|deprecated)\b[:\[ ])|警告")
+_WARNED, _ODD, _FAILED = 1, 2, 3
 _FEWEST_LINES = 12
 _RARE = 0.03
 _REPETITIVE = 0.85
 
 
-class Line(NamedTuple):
-    start: int
-    text: str
+class Notable:
+    def __init__(self, text: str) -> None:
+        lines = [*_LINE.finditer(text)]
+        words = [_words(line[1]) for line in lines]
+        self._found = [
+            (line, own, gravity)
+            for line, own, odd in zip(lines, words, _odd_ones(words), strict=True)
+            if (gravity := _gravity(line[1]) + (_ODD if odd else 0))
+        ]
+
+    def lines(self, within: range, characters: int) -> list[str]:
+        """As many as fit, in their own order. The gravest are chosen first."""
+        ranked, repeats = [], Counter[frozenset[str]]()
+        for line, words, gravity in self._found:
+            if within.start < line.end() and line.start(1) < within.stop:
+                # Each kind of line gets a place before any gets a second.
+                ranked.append((repeats[words], -gravity, line.start(), line[1]))
+                repeats[words] += 1
+        chosen = []
+        for *_, start, text in sorted(ranked):
+            if len(text) < characters:
+                chosen.append((start, text))
+                characters -= len(text) + 1
+        return [text for _, text in sorted(chosen)]
 
 
-def notable_lines(text: str, within: range, characters: int) -> list[Line]:
-    """As many as fit in that many characters, the gravest first, and then in their own order."""
-    lines = [Line(match.start(1), match[1]) for match in _LINE.finditer(text)]
-    words = [_words(line.text) for line in lines]
-    ranked, repeats = [], Counter[frozenset[str]]()
-    for line, own, odd in zip(lines, words, _odd_ones(words), strict=True):
-        gravity = 3 if _FAILURE.search(line.text) else 1 if _WARNING.search(line.text) else 0
-        cut = within.start < line.start + len(line.text) and line.start < within.stop
-        if cut and (gravity or odd):
-            # Each kind of line gets a place before any gets a second.
-            ranked.append((repeats[own], -gravity - 2 if odd else -gravity, line))
-            repeats[own] += 1
-    chosen = []
-    for *_, line in sorted(ranked):
-        if len(line.text) < characters:
-            chosen.append(line)
-            characters -= len(line.text) + 1
-    return sorted(chosen)
+def _gravity(line: str) -> int:
+    return _FAILED if _FAILURE.search(line) else _WARNED if _WARNING.search(line) else 0
 
 
 def _words(line: str) -> frozenset[str]:

@@ -85,12 +85,12 @@ def drop_old_attachments(plan: Plan, target: int) -> None:
 
 def cut_old_outputs(plan: Plan, target: int) -> None:
     outputs, recent = _seen_outputs(plan), plan.draft.starts[plan.recent]
-    plan.cut_until(target, (at for at in outputs if at < recent), _OLD_OUTPUT_TOKENS)
-    plan.cut_until(target, outputs, max(plan.tokens // 10, _OLD_OUTPUT_TOKENS))
+    plan.cut_until(target, (at for at in outputs if at < recent), _least_output(plan))
+    plan.cut_until(target, outputs, plan.tokens // 10)
 
 
 def cut_recent_outputs(plan: Plan, target: int) -> None:
-    plan.cut_until(target, _seen_outputs(plan), _OLD_OUTPUT_TOKENS)
+    plan.cut_until(target, _seen_outputs(plan), _least_output(plan))
 
 
 def trim_conversation(plan: Plan, target: int) -> None:
@@ -184,6 +184,11 @@ def _rounds(plan: Plan) -> Iterable[Sequence[Pass]]:
     if plan.limit.unit is Unit.BYTES and 2 * plan.size_of(plan.editable(*ATTACHMENTS)) > plan.size:
         yield _ATTACHMENTS
     yield _BY_UNIT[plan.limit.unit]
+
+
+def _least_output(plan: Plan) -> int:
+    """Less under a very small limit, since a few lines of each output beat folding some away."""
+    return min(_OLD_OUTPUT_TOKENS, plan.tokens // 30)
 
 
 def _seen_outputs(plan: Plan) -> list[int]:
