@@ -25,6 +25,8 @@ from context_guard.core.verdict import Verdict
 from context_guard.estimate.text import text_tokens
 
 RETRYING = "ctxguard is shortening the history so that it fits"
+_REFERENCED_FILES = "--- Content from referenced files ---"
+"""Gemini CLI and its forks put this between a message and the files that it names with an @."""
 _PROMPT = {Part.INSTRUCTIONS, Part.USER}
 _MOST_PROMPT_MESSAGES = 6
 _LONGEST_FOLDER = 500
@@ -117,7 +119,13 @@ class Client(ABC):
 
     def typed_in(self, body: Body, at: int) -> list[str]:
         """What a person typed in one user message. Every rule that needs to know asks here."""
-        return [typed for text in body.texts(at) if (typed := self.typed(text).strip())]
+        own = []
+        for text in body.texts(at):
+            before, files_follow, _ = text.partition(_REFERENCED_FILES)
+            own.append(self.typed(before).strip())
+            if files_follow:
+                break
+        return [*filter(None, own)]
 
     def just_typed(self, body: Body) -> int:
         """The tokens that a person has typed since the last reply."""
