@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from context_guard.core import guard, policy
+from context_guard.core import guard, policy, setback
 from context_guard.core.model import Habits, Unit
 from context_guard.core.thresholds import Action
 from rig.rules import AGENT, RECOVERS, SCRIPT, Driver, item
@@ -69,6 +69,7 @@ def fired():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(guard, "decide", decide)
+        patch.setattr(setback, "decide", decide)
         loop(AGENT), loop(SCRIPT)
         for seed in range(1500):
             converse(random.Random(seed))

@@ -85,7 +85,7 @@ class Driver:
     def reject(self, verdict, limit=None, unit="tokens", output=0, **fields):
         refusal = Refusal(Unit(unit), limit, output, **fields)
         possible = self._possible[verdict.thread_id]
-        return self.guard.on_refusal(verdict, refusal, self.now, possible)
+        return self.guard.setback(verdict, self.now, possible).on_refusal(verdict, refusal)
 
     def turn(self, tokens, **fields):
         """The action taken on a turn, which the backend accepts if it gets there."""

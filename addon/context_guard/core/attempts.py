@@ -40,13 +40,13 @@ class Attempts:
         attempt, at = self._expected.get(_identity(request, thread), (Attempt(), now))
         return attempt if now - at < _EXPECTED_SECONDS else Attempt()
 
-    def expect(self, request: Request, thread: str, now: float, attempt: Attempt) -> None:
-        self._expected[_identity(request, thread)] = attempt, now
+    def expect(self, request: Request, thread: str, now: float, attempt: Attempt | None) -> None:
+        """None if the request is not expected again."""
+        self._expected.pop(key := _identity(request, thread), None)
+        if attempt:
+            self._expected[key] = attempt, now
         if len(self._expected) > _MOST_ATTEMPTS:
             del self._expected[next(iter(self._expected))]
-
-    def close(self, request: Request, thread: str) -> None:
-        self._expected.pop(_identity(request, thread), None)
 
 
 def _identity(request: Request, thread: str) -> Hashable:

@@ -1,8 +1,8 @@
 """The life of a request, from top to bottom.
 
 `measure` sizes a request and finds its limits. Once it has been shortened to those, `decide` asks
-the policy what to do with it. If it goes upstream, one of the `on_` methods then hears how it
-ended, learns from that, and for a refusal asks the policy again. The guard only joins the parts:
+the policy what to do with it. If it goes upstream, `on_reply` learns from its acceptance, or else a
+`Setback` learns from its refusal and asks the policy again. The guard only joins the parts:
 `Threads` finds the thread, `Windows` knows the models, `evidence` says how far a reply is believed,
 and each thread keeps its own state.
 """
@@ -12,17 +12,17 @@ from collections.abc import Callable, Set
 from msgspec.structs import replace
 
 from context_guard.core import evidence, measuring
-from context_guard.core.attempts import Attempt, Attempts
+from context_guard.core.attempts import Attempts
 from context_guard.core.case import Case
-from context_guard.core.items import FROM_THE_MODEL, TokensByKind, typed_message
-from context_guard.core.lessons import TRUST_SECONDS, replaced
-from context_guard.core.limits import FITS, Limit, Limits, Reach
+from context_guard.core.items import FROM_THE_MODEL, TokensByKind
+from context_guard.core.lessons import replaced
+from context_guard.core.limits import FITS, Limit
 from context_guard.core.losses import Shortened
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Refusal, Reply, Request, Unit, Usage
-from context_guard.core.policy import ON_REFUSAL, ON_REQUEST, ON_SUSPICION, decide
+from context_guard.core.model import Kind, Reply, Request, Unit, Usage
+from context_guard.core.policy import ON_REQUEST, decide
 from context_guard.core.progress import Ask
-from context_guard.core.reasons import Decision, Reason
+from context_guard.core.setback import Preview, Setback
 from context_guard.core.thread import Thread
 from context_guard.core.threads import Threads
 from context_guard.core.thresholds import Action, Thresholds
@@ -39,7 +39,7 @@ class Guard:
         self,
         table: WindowTable,
         thresholds_for: Callable[[str], Thresholds],
-        preview: Callable[[Request, Limits], Shortened],
+        preview: Preview,
     ) -> None:
         self.thresholds_for, self._preview = thresholds_for, preview
         self.threads = Threads()
@@ -112,7 +112,7 @@ class Guard:
             return None
 
         now = thread.touch(now)
-        self._attempts.close(request, thread.id)
+        self._attempts.expect(request, thread.id, now, None)
         compacted = request.kind is Kind.COMPACTION or reply.compacted
         may_be_summary = compacted or verdict.may_be_compaction
         if thread.history_hash and reply.summary_line_hash and may_be_summary:
@@ -133,152 +133,15 @@ class Guard:
             self._on_truncated(verdict, thread, truncated.window, now)
         return truncated
 
-    def on_refusal(
-        self, verdict: Verdict, refusal: Refusal, now: float, possible: Set[Action]
-    ) -> Verdict:
-        """The new verdict has no refusal if the error is not taken for one."""
-        request, thread = verdict.request, self.thread_of(verdict)
-        lessons = thread.lessons_of(request)
-        if _confirms(verdict, refusal):
-            return self._after_test(replace(verdict, refusal=refusal), thread, possible)
-        if refusal.tokens and refusal.tokens < 2 * verdict.estimate:
-            verdict = replace(verdict, sent_tokens=refusal.tokens)  # The backend's count wins.
-        if lessons.doubted or evidence.figures_agree(verdict, refusal):
-            refusal = refusal._replace(certain=True)
-        refusal = evidence.weigh_refusal(self.windows, verdict, refusal, now)
-        unit, shown = refusal.unit, evidence.limits_shown(verdict, refusal)
-        edited = thread.was_shortened or verdict.is_edited
-        if request.kind is Kind.SIDE or (unit is Unit.STALE_REASONING and not edited):
-            return verdict  # No change of the guard's is to blame for that reasoning.
-        thread.touch(now)
-        if not refusal.certain:
-            return self._on_suspicion(verdict, thread, refusal, shown, possible)
-
-        if unit is not Unit.STALE_REASONING:  # If it was a test, the limit has changed.
-            lessons.limits = tuple(one for one in lessons.limits if one not in verdict.tested)
-        if any(one.unit is unit and one.size < verdict.counted(unit) for one in lessons.limits):
-            lessons.trusted_until[unit] = now + TRUST_SECONDS
-        lessons.pending = replaced(lessons.pending, shown)
-        if refusal.tokens == verdict.sent_tokens and request.kind is Kind.TURN:
-            thread.meter.anchor = Anchor(Usage(verdict.sent_tokens, 0), verdict.estimate)
-        # From now on the thread reads as full, whatever its size was thought to be.
-        window = self.windows.resolve(request, thread.id, now)
-        full = window.tokens if window and unit is Unit.TOKENS else 0
-        verdict = replace(
-            _refused(verdict, refusal),
-            window=window,
-            meter_tokens=max(verdict.sent_tokens, full),
-            signature_in_the_way=request.signed
-            and self._can_fit(replace(verdict, may_be_edited=True), shown),
-        )
-        case = Case(
-            verdict,
-            thread.progress,
-            possible,
-            first_refusal=not (verdict.limits or verdict.tested),
-            can_shorten=self._can_fit(verdict, shown),
-            first_of_its_kind=all(limit.unit is not unit for limit in verdict.limits),
-            message_too_large=0 < full < typed_message(request.items),
-        )
-        verdict = self._decided(thread, case, shown)
-        if unit is Unit.OUTPUT and verdict.decision.action is Action.FORWARD:
-            # A lower limit on the reply did not help, and its figures would only confuse.
-            verdict = replace(verdict, refusal=verdict.attempt.refusal or refusal)
-        return verdict
-
-    def on_invalid(
-        self, verdict: Verdict, possible: Set[Action], *, recalled_attachment: bool
-    ) -> Verdict | None:
-        """The backend finds fault with a request. None if the client is to hear just that."""
+    def setback(self, verdict: Verdict, now: float, possible: Set[Action]) -> Setback:
         thread = self.thread_of(verdict)
-        lessons, may_retry = thread.lessons_of(verdict.request), Action.RETRY in possible
-        if verdict.tested:
-            return self._after_test(verdict, thread, possible)
-        if recalled_attachment and may_retry and not thread.text_only_recall:
-            thread.text_only_recall = True
-            return replace(verdict, decision=Decision(Action.RETRY, Reason.IMAGE_REJECTED))
-        self._attempts.close(verdict.request, thread.id)
-        if not verdict.is_edited or verdict.request.kind is Kind.SIDE:
-            return None
-        again, lessons.edit_rejected = lessons.edit_rejected, True
-        if again or verdict.newly_shortened:  # The edit may be to blame, so it is not repeated.
-            lessons.forget()
-        if again or not verdict.newly_shortened:
-            return None
-        # The first time, the client gets the refusal that it would have had alone.
-        if (refusal := verdict.attempt.refusal) and refusal.certain:
-            verdict = replace(verdict, refusal=refusal)
-            return self._decided(
-                thread, Case(verdict, thread.progress, possible, first_refusal=True)
-            )
-        self._attempts.expect(
-            verdict.request, thread.id, verdict.at, Attempt(1, unedited=True)
-        )  # The backend has to repeat it.
-        return (
-            replace(verdict, decision=Decision(Action.RETRY, Reason.EDIT_REJECTED))
-            if may_retry
-            else None
-        )
-
-    def _after_test(self, verdict: Verdict, thread: Thread, possible: Set[Action]) -> Verdict:
-        """The request is sent again, this time within its limits."""
-        self._attempts.close(verdict.request, thread.id)
-        thread.lessons_of(verdict.request).pending = ()
-        action = Action.RETRY if Action.RETRY in possible else Action.FORWARD
-        return replace(verdict, decision=Decision(action, Reason.STILL_HOLDS))
-
-    def _on_suspicion(
-        self, verdict: Verdict, thread: Thread, error: Refusal, shown: Limits, possible: Set[Action]
-    ) -> Verdict:
-        shown = tuple(limit._replace(reach=Reach.SEEN) for limit in shown)
-        larger = thread.lessons_of(verdict.request).is_new_size(verdict.counted, error.unit)
-        case = Case(
-            _refused(verdict, error),
-            thread.progress,
-            possible,
-            first_refusal=not verdict.limits,
-            can_shorten=larger and not verdict.comes_back_whole and self._can_fit(verdict, shown),
-        )
-        decision = decide(ON_SUSPICION, case)
-        if decision.action is Action.RETRY:
-            self._attempts.expect(
-                verdict.request, thread.id, verdict.at, _next_attempt(case.verdict, shown)
-            )
-            return replace(case.verdict, decision=decision)
-        waits = decision.reason is Reason.CLIENT_TRIES_FIRST
-        self._attempts.expect(
-            verdict.request, thread.id, verdict.at, Attempt(refusal=error if waits else None)
-        )
-        return replace(verdict, decision=decision)
-
-    def _decided(self, thread: Thread, case: Case, shown: Limits = ()) -> Verdict:
-        verdict = replace(case.verdict, decision=decide(ON_REFUSAL, case))
-        request, action = verdict.request, verdict.decision.action
-        thread.on_refusal_decided(verdict)
-        if action is Action.RETRY:
-            self._attempts.expect(
-                verdict.request, thread.id, verdict.at, _next_attempt(verdict, shown)
-            )
-            return verdict
-        self._attempts.close(request, thread.id)
-        if verdict.attempt.tries and action in (Action.FORWARD, Action.OVERFLOW):
-            thread.lessons_of(request).pending = ()  # A rescue that fails leaves nothing behind.
-            self.windows.withdraw(Scope.of(request), thread.id)
-        return verdict
-
-    def _can_fit(self, verdict: Verdict, shown: Limits) -> bool:
-        """Whether another try could bring the request within these limits too."""
-        if not verdict.may_be_edited or verdict.comes_back_whole:
-            return verdict.may_be_edited
-        rooms = replace(verdict, limits=(*verdict.limits, *shown)).rooms
-        is_over = any(verdict.counted(limit.unit) > limit.size for limit in shown)
-        return is_over and self._preview(verdict.request, rooms).fits
+        lessons = thread.lessons_of(verdict.request)
+        return Setback(thread, lessons, self.windows, self._attempts, self._preview, possible, now)
 
     def _learn_from_acceptance(self, verdict: Verdict, thread: Thread) -> None:
         lessons, attempt = thread.lessons_of(verdict.request), verdict.attempt
-        met = tuple(
-            limit for limit in verdict.limits if limit in (*lessons.pending, *attempt.limits)
-        )
+        new = *lessons.pending, *attempt.limits
+        met = tuple(limit for limit in verdict.limits if limit in new)
         suspected = bool(attempt.tries) and attempt.suspected
         if lessons.on_accepted(met, verdict.counted, verdict.step, suspected=suspected):
             self.windows.withdraw(Scope.of(verdict.request), thread.id)
@@ -293,30 +156,6 @@ class Guard:
             limit = Limit(Unit.TOKENS, int(FITS * window), stated=window, silent=True)
             lessons.limits = replaced(lessons.limits, (limit,))
             self.windows.on_plateau(Scope.of(verdict.request), thread.id, window, now)
-
-
-def _confirms(verdict: Verdict, refusal: Refusal) -> bool:
-    """A test has failed, and shown nothing new."""
-    stated = {limit.stated for limit in verdict.tested if limit.unit is refusal.unit}
-    changed = refusal.limit and stated and refusal.limit not in stated
-    return bool(verdict.tested) and not changed and refusal.unit is not Unit.STALE_REASONING
-
-
-def _refused(verdict: Verdict, refusal: Refusal) -> Verdict:
-    excess = evidence.excess_shown(verdict, refusal)
-    return replace(verdict, measured_tokens=verdict.sent_tokens, refusal=refusal, excess=excess)
-
-
-def _next_attempt(verdict: Verdict, shown: Limits) -> Attempt:
-    before, refusal = verdict.attempt, verdict.refusal
-    stale = refusal is not None and refusal.unit is Unit.STALE_REASONING
-    return Attempt(
-        before.tries + 1,
-        replaced(before.limits, shown),
-        tested=verdict.tested if stale else (),
-        scale=verdict.sent_tokens / max(verdict.estimate, 1),
-        refusal=before.refusal or (None if stale else refusal),
-    )
 
 
 def _stored_after(verdict: Verdict, reply: Reply, usage: Usage | None) -> Stored:

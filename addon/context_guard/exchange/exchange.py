@@ -25,6 +25,7 @@ from context_guard.core import measuring
 from context_guard.core.items import Part, has_notice
 from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
+from context_guard.core.setback import Setback
 from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
 from context_guard.display.story import Event
@@ -269,13 +270,13 @@ class Exchange:
         if isinstance(outcome, Refusal):
             if outcome.after_output or (not outcome.certain and self.reader.has_output):
                 replaceable = Replaceable.NOTHING
-            possible = _possible(runtime, self._client, replaceable)
-            self.verdict = runtime.guard.on_refusal(verdict, outcome, runtime.clock(), possible)
+            self.verdict = self._setback(replaceable).on_refusal(verdict, outcome)
             return self._answer_refusal(replaceable, outcome)
         if outcome.invalid:
-            possible = _possible(runtime, self._client, replaceable)
             attached = any(loss.kind in ("image", "file") for loss in self._recalls)
-            if decided := runtime.guard.on_invalid(verdict, possible, recalled_attachment=attached):
+            if decided := self._setback(replaceable).on_invalid(
+                verdict, recalled_attachment=attached
+            ):
                 self.verdict = decided
                 log.rejected(verdict, outcome.message)
                 return self._answer_refusal(replaceable, None)
@@ -283,6 +284,10 @@ class Exchange:
             self._thread.on_dropped(verdict)
         self._close("failed")
         return None
+
+    def _setback(self, replaceable: Replaceable) -> Setback:
+        runtime, possible = self._runtime, _possible(self._runtime, self._client, replaceable)
+        return runtime.guard.setback(self.verdict, runtime.clock(), possible)
 
     def _answer_refusal(
         self, replaceable: Replaceable, heard: Refusal | None
