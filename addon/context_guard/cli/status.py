@@ -119,12 +119,12 @@ def _table(histories: list[History]) -> RenderableType:
     )
     for is_subagent, history in _by_family(histories):
         row, short = gauge(history), history.short_id
-        title = "└ subagent" if is_subagent else history.name or row.client
+        title, indent = ("└ subagent", "  ") if is_subagent else (history.name or row.client, "")
         full = "" if row.percent is None else f"{bar(row.percent / 100, 14)} {row.percent:.0f}%"
         colour = _COLOURS[row.level] if row.window or row.level is not Level.OK else ""
         minutes = max(0, time.time() - row.last_seen) // 60
         table.add_row(
-            Text.assemble(f"{title}\n", (f"{'  ' * is_subagent}{short} {minutes:.0f}m ago", "dim")),
+            Text.assemble(f"{title}\n", (f"{indent}{short} {minutes:.0f}m ago", "dim")),
             Text.assemble(f"{row.model}\n", (row.client, "dim")),
             Text(f"{full}\n{row.tokens:,} tokens, {row.level}".strip(), colour),
             Text(f"{row.window:,}\n{row.window_source}" if row.window else "unknown"),

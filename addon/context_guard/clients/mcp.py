@@ -35,4 +35,4 @@ def largest_tools(verdict: Verdict) -> str:
             sizes[f"the MCP server {server}" if server else tool] += 1 if by_number else tokens
     unit = "tools" if by_number else "tokens"
     named = [f"{name} ({size:,} {unit})" for name, size in sizes.most_common(_MOST_NAMED)]
-    return f". Of its tools, the most come from {', '.join(named)}" * bool(named)
+    return f". Of its tools, the most come from {', '.join(named)}" if named else ""

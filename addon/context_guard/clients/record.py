@@ -1,7 +1,6 @@
 """The record of what the user typed, which is added to a summary and read back from it."""
 
 import re
-from collections.abc import Iterator
 
 from context_guard.apis import wire
 from context_guard.apis.body import Body
@@ -36,7 +35,9 @@ _MARKER = 50
 
 
 def as_text(run: Run) -> str:
-    return _RECORD.format(_INCOMPLETE * (not run.complete) + "".join(map(tagged, run.messages)))
+    return _RECORD.format(
+        ("" if run.complete else _INCOMPLETE) + "".join(map(_tagged, run.messages))
+    )
 
 
 def last_record(summary: str) -> str:
@@ -73,7 +74,7 @@ def fitted(run: Run, budget: int) -> Run:
 def end_of_history(client: Client, body: Body, budget: int) -> str:
     """What stands in for a blank summary, from the request that asked for it."""
     pieces: list[str] = []
-    for at in _backwards(body):
+    for at in reversed(range(len(body.elements))):
         parts = body.parts(at)
         written = body.texts(at) if Part.USER in parts else []
         texts = (
@@ -89,10 +90,6 @@ def end_of_history(client: Client, body: Body, budget: int) -> str:
     return _END_OF_HISTORY.format(ending) if ending else ""
 
 
-def _backwards(body: Body) -> Iterator[int]:
-    return reversed(range(len(body.elements)))
-
-
 def _size(text: str) -> int:
     return text_tokens(text) + _TAG_TOKENS
 
@@ -102,6 +99,9 @@ def _within(text: str, room: int) -> str:
     return text if size <= room else without_middle(text, len(text) * (room - _MARKER) // size)
 
 
-def tagged(message: Typed, name: str = "typed") -> str:
-    tag = f"{name}-{wire.digest(message.text)[:6]}"
-    return f"<{tag}{' unanswered' * message.unanswered}>\n{message.text}\n</{tag}>\n"
+def _tagged(message: Typed) -> str:
+    tag, state = (
+        f"typed-{wire.digest(message.text)[:6]}",
+        " unanswered" if message.unanswered else "",
+    )
+    return f"<{tag}{state}>\n{message.text}\n</{tag}>\n"

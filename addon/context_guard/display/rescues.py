@@ -30,12 +30,12 @@ def window_hint(entry: Entry) -> str:
     if not (excess and window and entry.window_source == Source.OVERRIDE):
         return ""
     too_large = excess.on == Unit.TOKENS and excess.size < _WINDOW_TOO_LARGE_BELOW * window
-    return f". The window that you set ({window:,}) is too large" * too_large
+    return f". The window that you set ({window:,}) is too large" if too_large else ""
 
 
 def lines(entry: Entry) -> list[str]:
     details = entry.explained
-    more = [f"and {details.more_losses:,} more"] * bool(details.more_losses)
+    more = [f"and {details.more_losses:,} more"] if details.more_losses else []
     return [*map(line, details.losses), *more]
 
 

@@ -56,7 +56,7 @@ def event(entry: Entry) -> Event | None:
     what, why = DEEDS[entry.action].long, entry.reason
     excess, losses = entry.explained.excess, rescues.lines(entry)
     if entry.action == SHORTENED:
-        what += f" by {entry.shortened:,} tokens" * bool(entry.shortened)
+        what += f" by {entry.shortened:,} tokens" if entry.shortened else ""
         why = rescues.over(excess) if excess else "it would not have fitted"
     elif entry.outcome == "overflow":
         cause = f"for its {excess.on}" if excess else "as too large"

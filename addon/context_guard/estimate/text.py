@@ -40,7 +40,7 @@ _SHIFT = 128
 _BYTE_TABLE = bytes(weight + _SHIFT for weight in BYTE_WEIGHTS)
 _PAIR_TABLE = bytes(weight + _SHIFT for weight in PAIR_WEIGHTS)
 
-# Thresholds and padding merge into long tokens, which pairs of bytes cannot see.
+# Ruler lines (-----) and padding merge into long tokens, which pairs of bytes cannot see.
 _RUN = re.compile(rb"([^ ])\1\1\1\1\1\1\1+")
 # The pattern is slow, so it is tried only where three pairs of like bytes stand in a row.
 _RUN_DIGITS = b"".join(b"f" if byte == ord(" ") else b"%x" % (byte % 15) for byte in range(256))

@@ -67,7 +67,9 @@ class Keeper:
 
         def addition(reply: str) -> str:
             blank = not client.summary_in(reply).strip()
-            added = ending * blank + record.as_text(run) * bool(run.messages and (wanted or blank))
+            added = ending if blank else ""
+            if run.messages and (wanted or blank):
+                added += record.as_text(run)
             if text_tokens(reply) + text_tokens(added) > room and resent:
                 added = ""  # The next request would overflow because of it.
             # A record that the model copied or a file forged must never be the last one.
@@ -89,7 +91,8 @@ class Keeper:
             withheld = thread.meter.estimate - verdict.estimate - verdict.removed
             awaiting = any(item.key == thread.awaiting != 0 for item in body.items)
             later = typed.run_in(client, body, range(len(body.elements)), awaiting=awaiting)
-            if any(map(client.typed, body.last_user_texts[-1:])):  # The order, in new words.
+            # The last message is the client's summary prompt, not the user's.
+            if any(map(client.typed, body.last_user_texts[-1:])):
                 later = later._replace(messages=later.messages[:-1])
             return earlier, later, max(0, withheld)
         turn, text = self._turns.get(_key(verdict)), "\n".join(body.last_user_texts)
@@ -97,7 +100,7 @@ class Keeper:
             return Run(), Run(complete=False), 0
         later, reached = typed.run_in_flattened(client, client.history_in(text), turn.messages)
         earlier = Run() if turn.record is None else _record_in(text, turn.record)
-        return earlier, later, turn.just_typed * (reached < len(turn.messages))
+        return earlier, later, turn.just_typed if reached < len(turn.messages) else 0
 
 
 def keeps_whole(client: Client, verdict: Verdict, *, keep_messages: bool) -> bool:

@@ -43,7 +43,7 @@ class EventRelay:
             payload = not exchange.done and self._notable(event) and self._framing.data(event)
             if payload and (splice := exchange.on_event(payload, self._replaceable)):
                 own = exchange.api.writer.stream(splice.events, last=splice.ends_reply)
-                pieces[at] = own + event * splice.keeps_original
+                pieces[at] = own + event if splice.keeps_original else own
                 if splice.ends_reply:  # A backend may report one failure twice.
                     self._replaced = True
                     return b"".join(pieces[: at + 1])

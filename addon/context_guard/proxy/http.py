@@ -136,7 +136,8 @@ async def begin_exchange(runtime: Runtime, api: Api, request: http.Request) -> E
 
 
 async def decoded_in_worker(message: http.Message) -> bytes:
-    size = len(message.raw_content or b"") * _USUAL_RATIO * ("content-encoding" in message.headers)
+    compressed = "content-encoding" in message.headers
+    size = _USUAL_RATIO * len(message.raw_content or b"") if compressed else 0
     return await in_worker_if_large(size, lambda: decoded(message))
 
 

@@ -60,7 +60,7 @@ class Lifecycle:
                 )
                 self._refused = ""
         except SettingsError as error:
-            self._refused = str(error) * self._running
+            self._refused = str(error) if self._running else ""
             raise exceptions.OptionsError(f"ctxguard: {error}") from None
 
     def start(self) -> None:

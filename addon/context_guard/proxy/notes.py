@@ -94,9 +94,12 @@ class SocketNotes:
     def _count(self, exchange: Exchange) -> None:
         entry = exchange.entry
         self._requests += 1
-        self._deeds.update([DEEDS[entry.action].short] * (entry.action != Action.FORWARD))
-        self._deeds.update(["refused"] * (entry.outcome == "overflow"))
-        self._deeds.update(["compacted"] * entry.is_compaction)
+        deeds = {
+            DEEDS[entry.action].short: entry.action != Action.FORWARD,
+            "refused": entry.outcome == "overflow",
+            "compacted": entry.is_compaction,
+        }
+        self._deeds.update(deed for deed, done in deeds.items() if done)
         self._turns.append(entry._asdict())
         if len(self._turns) > _MOST_TURNS:
             routine = (at for at, turn in enumerate(self._turns[:-1]) if _is_routine(turn))

@@ -64,7 +64,7 @@ class ConverseWriter(_OnBedrock):
         usage = {"inputTokens": tokens, "cacheReadInputTokens": cached, "outputTokens": 0}
         metadata = {"usage": usage | {"totalTokens": tokens + cached}, "metrics": {"latencyMs": 0}}
         stop = {"stopReason": "end_turn" if answer.ends_turn else "tool_use"}
-        message = {"role": "assistant", "content": [{"text": answer.text}] * bool(answer.text)}
+        message = {"role": "assistant", "content": [{"text": answer.text}] if answer.text else []}
         said = _text_events(answer.text, 0) if answer.text else []
         return Rendered(
             {"output": {"message": message}, **stop, **metadata},

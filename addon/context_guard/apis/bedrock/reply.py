@@ -71,6 +71,6 @@ class ConverseReader(base.Reader):
             streamed_text(events, key) for key in ("text", "thought", "signature", "input")
         )
         reasoning = {"reasoningText": {"text": thought, "signature": signature}}
-        content = [{"reasoningContent": reasoning}] * bool(thought or signature)
-        message = {"content": [*content, *[{"text": text}] * bool(text), *self._calls]}
+        content = [{"reasoningContent": reasoning}] if thought or signature else []
+        message = {"content": [*content, *([{"text": text}] if text else []), *self._calls]}
         return self.whole(self._stop | metadata | {"output": {"message": message}}, arguments)

@@ -94,5 +94,8 @@ class ChatReader(base.Reader):
             "executed_tools": b'"executed_tools"' in transcript,
         }
         ran_out = streamed_text(transcript[-_ENDING:], "finish_reason").endswith("length")
-        choice = {"message": message, "finish_reason": finish_reason or "length" * ran_out}
+        choice = {
+            "message": message,
+            "finish_reason": finish_reason or ("length" if ran_out else ""),
+        }
         return self.whole({"id": self.id, "usage": self._usage, "choices": [choice]})

@@ -94,7 +94,8 @@ class Chart:
 def _held(entry: Entry) -> list[float]:
     """The request's parts are estimates, scaled to its real size. The reply is the model's text."""
     parts = [tokens * entry.upstream / (entry.by_kind.total or 1) for tokens in entry.by_kind]
-    parts[1] += max(0, entry.tokens_after - entry.upstream) * (entry.outcome == "ok")
+    if entry.outcome == "ok":
+        parts[1] += max(0, entry.tokens_after - entry.upstream)
     return parts
 
 

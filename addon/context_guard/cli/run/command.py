@@ -91,7 +91,10 @@ class _Run:
             raise OSError(obstacle)
         confdir, config = setup.confdir, resolved.config
         if not _is_writable(confdir):
-            confdir, specs = scratch, [f"ctxguard_config={config}"] * config.exists() + specs
+            confdir, specs = (
+                scratch,
+                [f"ctxguard_config={config}", *specs] if config.exists() else specs,
+            )
         roots = trust.already_trusted(theirs)
         (scratch / trust.ROOTS_FILE).write_bytes(roots)
         label, *words = (os.fsencode(w).decode(errors="replace") for w in (label, *self.command))

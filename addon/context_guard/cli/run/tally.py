@@ -53,7 +53,7 @@ class Tally:
     def explanations(self) -> Iterator[str]:
         for told in story.events(self.explained):
             losses, more = told["losses"][:_MOST_LOSSES], len(told["losses"][_MOST_LOSSES:])
-            rest = [f"`ctxguard show` lists {more} more"] * bool(more)
+            rest = [f"`ctxguard show` lists {more} more"] if more else []
             yield f"{story.sentence(told)} ({'; '.join(losses + rest)})"
 
     def __str__(self) -> str:
@@ -71,13 +71,15 @@ class Tally:
             for deed, words in _DEEDS.items()
             if self.deeds[deed]
         ]
-        done += ["asked for a compaction that did not come"] * bool(self._cued)
+        if self._cued:
+            done.append("asked for a compaction that did not come")
         told = (
             f"{use} in {counted(self.requests, 'request')}; {', '.join(done) or 'did not step in'}"
         )
         reason = self.last.reason if self.last else ""
-        told += BEARER_HINT * reason.endswith(BEARER_HINT)
-        return told + _RESCUE_WOULD_HELP * (reason == Reason.RESCUE_WOULD_HELP)
+        if reason.endswith(BEARER_HINT):
+            return told + BEARER_HINT
+        return told + _RESCUE_WOULD_HELP if reason == Reason.RESCUE_WOULD_HELP else told
 
 
 def _times(count: int) -> str:

@@ -38,7 +38,7 @@ class Tunnel:
         first, *headers = head.splitlines()[:-1]
         method, target, version = first.split()
         connects = method == b"CONNECT"
-        url = urlsplit(("//" * connects) + target.decode())
+        url = urlsplit(f"//{target.decode()}" if connects else target.decode())
         headers = [header for header in headers if not _PER_CONNECTION.match(header)]
         if not connects and not any(h.lower().startswith(b"connection:") for h in headers):
             headers.append(b"Connection: close")  # Its next request may be for another host.

@@ -17,7 +17,7 @@ class WayOut:
         # On macOS and Windows this also reads the system's settings.
         proxy = named or urllib.request.getproxies().get("https")
         self._from_the_system = not named
-        self._exemptions = [*exemptions(environ), *_LOOPBACK * self._from_the_system]
+        self._exemptions = [*exemptions(environ), *(() if named else _LOOPBACK)]
         self.url = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
         if self.url and self.url.scheme not in ("http", "https"):
             if named:
