@@ -214,7 +214,9 @@ def shortened(bench: Bench) -> None:
         removed = bench.rescue(TRANSPORTS[transport], headers, body)
         assert removed > 400_000, "it was not shortened"
         request_row(
-            f"5 MB with 1,000 cuts, {transport}", bench.measure(transport, thread, 1), CUTS_TARGET
+            f"5 MB, shortened to 1 MB, {transport}",
+            bench.measure(transport, thread, 1),
+            CUTS_TARGET,
         )
     table("Ten times the work", "In process", "Ten times", "Growth")
     logging.disable()
@@ -243,6 +245,7 @@ def stalls(bench: Bench) -> None:
     for label, make in {
         "An unseen history of 30 MB": thirty_mb,
         "A rescue of 40,000 steps": stall.forty_thousand_steps,
+        "2 MB with 100 searches to answer": stall.a_hundred_searches,
         "8 MB in brotli": stall.in_brotli,
         "2 KB of zstd that holds five million items": stall.empty_items,
     }.items():

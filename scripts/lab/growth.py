@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from statistics import mean
 
 from context_guard.exchange.exchange import Replaceable
+from context_guard.shortening.markers import without_middle
 from rig import samples
 from rig.caller import TOOLS
 from rig.histories import History
@@ -60,6 +61,27 @@ def steps_against_a_wall() -> list[float]:
     return [mean(_step_against_a_wall(*thread) for _ in range(50)) for thread in _long_thread()]
 
 
+def after_a_restart() -> list[float]:
+    """The thread met its limit near its start, so every later step is worked out again."""
+    guard, history, times = Offline(action="rescue"), History("messages"), []
+    for _ in range(150):
+        _step_against_a_wall(guard, history)
+    for steps in (500, 5000):
+        while len(history.elements) < 2 * steps:
+            history.step([f"{len(history.elements)} {_LOG[:600]}"])
+        times.append(min(guard.restart() or _step_against_a_wall(guard, history) for _ in range(3)))
+    return times
+
+
+def one_cut() -> list[float]:
+    times = []
+    for tokens in (100_000, 1_000_000):
+        text, start = samples.logs(tokens), time.process_time()
+        without_middle(text, 400)
+        times.append(1000 * (time.process_time() - start))
+    return times
+
+
 def memory_against_a_wall() -> list[float]:
     """The MiB that the guard's own code still holds."""
     own, sizes = [tracemalloc.Filter(True, "*/context_guard/*")], []
@@ -75,5 +97,7 @@ def memory_against_a_wall() -> list[float]:
 ROWS = {
     "Tool results in one shortened message, ms: 300, 3,000": results_in_one_message,
     "Steps against a wall, ms a request: 500, 5,000": steps_against_a_wall,
+    "The first request after a restart, ms: 500, 5,000 steps": after_a_restart,
+    "Cutting one output, ms: 100,000, 1,000,000 tokens": one_cut,
     "Steps against a wall, MiB held: 500, 5,000": memory_against_a_wall,
 }

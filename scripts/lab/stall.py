@@ -15,7 +15,10 @@ import httpx
 import zstandard
 from aiohttp import web
 
+from context_guard.apis.sizer import key_and_size
+from context_guard.shortening.handles import Handle, short
 from lab import workload
+from rig import samples
 from rig.caller import Caller, tool_step, user
 from rig.canned import completed
 
@@ -84,6 +87,18 @@ def refuses_once(backend: Any, path: str, limit: int) -> Any:
 def forty_thousand_steps() -> tuple[dict[str, str], bytes]:
     caller, output = Caller("", "other", model="rescued"), "One line of output.\n" * 5
     steps = (tool_step(f"{caller.thread} {n} {output}", f"call_{n}") for n in range(40_000))
+    caller.history = [user("Fix the failing test."), *chain.from_iterable(steps)]
+    return caller.headers | {"x-refuse": "1"}, json.dumps(caller.body()).encode()
+
+
+def a_hundred_searches() -> tuple[dict[str, str], bytes]:
+    """2 MB, in which the model has searched the folded steps a hundred times."""
+    caller, text = Caller("", "other", model="rescued"), samples.logs(2000)
+    steps = [tool_step(f"{caller.thread} {n} {text}", f"call_{n}") for n in range(500)]
+    handle = Handle(short(key_and_size(steps[-1][0])[0]), 0, 2000, steps=True)
+    for n in range(100):
+        call, output = tool_step("Echoed.", f"search_{n}")
+        steps.append([call | {"arguments": f"echo {handle} rc={n}"}, output])
     caller.history = [user("Fix the failing test."), *chain.from_iterable(steps)]
     return caller.headers | {"x-refuse": "1"}, json.dumps(caller.body()).encode()
 

@@ -3,7 +3,6 @@
 import json
 import re
 from hashlib import blake2b
-from itertools import islice
 from typing import Any
 
 from msgspec import MsgspecError
@@ -21,7 +20,10 @@ _ANYTHING: Decoder[Any] = Decoder()
 _FAULTS = MsgspecError, UnicodeDecodeError, RecursionError
 _NOT_JSON = "it is not the JSON expected, or is nested too deep"
 _SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
-_UP_TO_A_CONTAINER = re.compile(rb'(?:[^"\[{]++|"(?:[^"\\]++|\\.)*+"?)*+(?:[\[{]|\Z)', re.DOTALL)
+_BATCH = 1000
+_A_BATCH_OF_CONTAINERS = re.compile(
+    rb'(?:(?:[^"\[{]++|"(?:[^"\\]++|\\.)*+"?)*+[\[{]){%d}' % _BATCH, re.DOTALL
+)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _PLAIN_ID = re.compile(r"[\w.:/@-]{1,200}", re.ASCII)
 
@@ -56,7 +58,12 @@ def _has_too_many_containers(data: bytes) -> bool:
     sample = data[::_STRIDE]
     if _STRIDE * (sample.count(b"[") + sample.count(b"{")) <= _MOST_CONTAINERS:
         return False
-    return any(islice(_UP_TO_A_CONTAINER.finditer(data), _MOST_CONTAINERS + 1, None))
+    end = 0
+    for _ in range(_MOST_CONTAINERS // _BATCH):  # Other threads get to run between two batches.
+        if not (batch := _A_BATCH_OF_CONTAINERS.match(data, end)):
+            return False
+        end = batch.end()
+    return True
 
 
 def parse_object(data: bytes) -> Json:
