@@ -49,7 +49,7 @@ def test_a_rescue_and_a_recall_are_told_in_names_and_numbers(
     caller.send(recall)
     proxy.stop()
 
-    refused, rescued, recalled = shown()["events"]
+    refused, rescued, *_, recalled = shown()["events"]
     size = backend.calls[0].tokens
     assert refused["limit"] == {"on": "tokens", "limit": 20_000, "size": pytest.approx(size, 0.05)}
     assert CUT.fullmatch(cut := rescued["losses"][0])[1] == hostile[:30]

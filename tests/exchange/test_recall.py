@@ -122,7 +122,7 @@ def test_reading_a_call(arguments, words):
 def test_a_handle_works_at_once_on_a_guard_that_knows_nothing_of_the_thread():
     thread, text = after_a_cut("chat")
     thread.guard = Rescue("chat").guard
-    assert fact(1) in said(thread.recall(HANDLE.search(text)[0], "fact"))
+    assert fact(1) in said(thread.recall(HANDLE.search(text)[0], "fact-1-0"))
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_handle_outlives_a_change_to_the_start_of_the_history(edit, later_step
         del elements[1:3]
     else:
         elements[0]["content"] += " It is noon."
-    assert fact(1) in said(thread.recall(handle, "fact"))
+    assert fact(1) in said(thread.recall(handle, "fact-1-0"))
 
 
 def test_two_threads_that_ask_with_one_handle_get_their_own_text():

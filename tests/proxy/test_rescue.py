@@ -162,7 +162,7 @@ def test_another_guards_cue_teaches_nothing(start, guard, backend, tmp_path, cli
 def test_a_notice_that_a_script_sends_back_is_valid_upstream(guard, backend):
     caller = Caller(guard(windows="*=10k").url, "other")
     assert [caller.say(text).action for text in ("say 7500", "next")] == [None, "pause"]
-    assert caller.say("next").text == "Carrying on." and "Paused" in backend.calls[-1].text
+    assert caller.say("go on").text == "Carrying on." and "Paused" in backend.calls[-1].text
 
 
 def test_a_reply_that_is_silent_for_longer_than_mitmproxy_waits_arrives(guard, backend, tmp_path):

@@ -18,9 +18,11 @@ def fact(step, n=0):
 
 
 def with_fact(text, step, n=0):
-    """The fact goes on a line of its own, in the very middle."""
-    middle = text.find("\n", len(text) // 2) + 1
-    return f"{text[:middle]}{fact(step, n)}\n{text[middle:]}"
+    """The fact goes in the very middle, among lines like it, so that it does not stand out."""
+    lines = text.split("\n")
+    lines[7::15] = [f"{line}\nFACT-0" for line in lines[7::15]]
+    lines.insert(len(lines) // 2, fact(step, n))
+    return "\n".join(lines)
 
 
 def shell(call, command):

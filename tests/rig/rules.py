@@ -73,7 +73,7 @@ class Driver:
         return measuring.as_sent(verdict, own, self._shortened(verdict))
 
     def _shortened(self, verdict):
-        return self._preview(verdict.request, verdict.rooms) if verdict.rooms else None
+        return self._preview(verdict.request, verdict.rooms)
 
     def accept(self, verdict, usage=None, output=0, **fields):
         usage = Usage(verdict.sent_tokens if usage is None else usage, output)

@@ -63,7 +63,7 @@ _CERTAIN = _any_of(
     r"(?:(?:prompt|input) (?:is )?too (?:long|large)|request (?:payload|entity|body) (?:is )?too"
     r"|(?:input|request(?: size)?) exceeds (?:the |model )+context)",
     r"max(?:imum)? (?:context|prompt) length is|exceeds? the available context size",
-    r"input token count",
+    r"input token count|array too long\. Expected an array",
     r"exceeded model token limit|range of input length|`max_tokens` exceed context limit",
 )
 _LOOSELY_WORDED = Unit.TOKENS, Unit.BYTES, Unit.ELEMENTS

@@ -69,7 +69,7 @@ class Guard:
         )
 
     def decide(
-        self, whole: Verdict, thread: Thread, shortened: Shortened | None, possible: Set[Action]
+        self, whole: Verdict, thread: Thread, shortened: Shortened, possible: Set[Action]
     ) -> Verdict:
         """If its limits are no longer those of `whole`, the request has to be shortened anew."""
         request, lessons = whole.request, thread.lessons_of(whole.request)
@@ -84,7 +84,7 @@ class Guard:
             thread.progress,
             possible,
             measured=thread.meter.measured or refused,
-            being_shortened=refused and bool(lowered or (shortened and shortened.losses)),
+            being_shortened=refused and bool(lowered or shortened.losses),
             owes_recall=thread.owes_recall and request.may_recall,
         )
         verdict = replace(verdict, decision=decide(ON_REQUEST, case), crossed_soft=crossed_soft)
@@ -93,7 +93,7 @@ class Guard:
         if request.kind is Kind.COMPACTION:
             own = measuring.limits_of_a_compaction(verdict, thread)
             return replace(verdict, limits=(*verdict.limits, *own))
-        outgrown = [*(shortened.outgrown if shortened else ()), *filter(None, [lowered])]
+        outgrown = [*shortened.outgrown, *filter(None, [lowered])]
         may_test = Action.RETRY in possible and not verdict.attempt.tries
         if outgrown and may_test and verdict.decision.action is Action.FORWARD:
             units = (limit.unit for limit in outgrown if limit.since != verdict.step)

@@ -1,10 +1,10 @@
 """What a shortened request lost, and why, in names and numbers that a person can follow."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from context_guard.core.items import Item
-from context_guard.core.limits import Limits
+from context_guard.core.limits import NEWEST, Limits
 
 
 class Excess(NamedTuple):
@@ -42,3 +42,7 @@ class Shortened(NamedTuple):
     losses: Sequence[Loss]
     """What is standing, and is not sent."""
     fits: bool
+
+    @classmethod
+    def whole(cls, items: Sequence[Item]) -> Self:
+        return cls(NEWEST, items, (), items, (), fits=True)

@@ -53,8 +53,7 @@ def measure(
         thread.on_turn(request, history, None if stored.guessed else whole)
 
     given_up = falls_back or (thread.progress.loops and sender is not Sender.AGENT)
-    by_tool = replace(stored.by_tool, largest=thread.by_tool.largest)
-    verdict = Verdict(
+    return Verdict(
         request=request,
         thread_id=thread.id,
         sender=sender,
@@ -70,42 +69,33 @@ def measure(
         sent=request.items,
         history=history,
         preamble=preamble,
-        by_tool=by_tool.plus(chain(request.preamble, request.items)),
+        by_tool=thread.by_tool,
     )
-    return _metered(verdict, thread)
 
 
 def may_edit(request: Request, thresholds: Thresholds) -> bool:
     return thresholds.mode is not Mode.WARN and not request.signed
 
 
-def as_it_stands(verdict: Verdict, thread: Thread, shortened: Shortened | None) -> Verdict:
+def as_it_stands(verdict: Verdict, thread: Thread, shortened: Shortened) -> Verdict:
     """Without what its earlier steps have lost. The policy goes by this size."""
-    items = shortened.standing if shortened else verdict.request.items
-    verdict = replace(verdict, step=shortened.step) if shortened else verdict
-    return verdict if items is verdict.sent else _metered(_with_items(verdict, items), thread)
+    return _metered(_with_items(replace(verdict, step=shortened.step), shortened.standing), thread)
 
 
-def as_sent(standing: Verdict, thread: Thread, shortened: Shortened | None) -> Verdict:
-    """A test goes with fewer limits than it was decided under, and so may be larger."""
-    verdict = as_it_stands(standing, thread, shortened)
-    verdict = replace(
-        verdict, measured_tokens=standing.measured_tokens, meter_tokens=standing.meter_tokens
-    )
-    shorter = _with_items(verdict, shortened.sent) if shortened else verdict
-    lost = [*shortened.losses] if shortened else []
+def as_sent(standing: Verdict, thread: Thread, shortened: Shortened) -> Verdict:
+    verdict, over, lost = standing, [*shortened.outgrown], [*shortened.losses]
+    if shortened.standing is not standing.sent:  # A test leaves limits out, and so is larger.
+        figures = {name: getattr(standing, name) for name in ("measured_tokens", "meter_tokens")}
+        verdict = replace(as_it_stands(standing, thread, shortened), **figures)
+    shorter = _with_items(verdict, shortened.sent) if lost else verdict
     tokens = round(verdict.sent_tokens * shorter.estimate / max(verdict.estimate, 1))
-    shorter, over = (
-        replace(shorter, sent_tokens=tokens),
-        [*shortened.outgrown] if shortened and lost else [],
-    )
-    asked = verdict.request.max_output
+    shorter, asked = replace(shorter, sent_tokens=tokens), verdict.request.max_output
     if total := limit_on_reply(shorter):
         lower = max(total.size - round(_INPUT_MARGIN * tokens), least_output(total.size, asked))
         if lower < asked:
-            shorter, over = replace(shorter, max_output=lower), [*over, total]
+            shorter, over = replace(shorter, max_output=lower), over if lost else [total]
             lost.append(Loss("lowered", "reply", "", 0, 0, lower, asked))
-    if not over:
+    if not lost:
         return shorter
     excess = Excess(str(over[0].unit), over[0].stated, verdict.size_in(over[0].unit))
     return replace(shorter, newly_shortened=True, excess=excess, losses=tuple(lost))
@@ -134,11 +124,17 @@ def limits_of_a_compaction(verdict: Verdict, thread: Thread) -> Limits:
 
 
 def _with_items(verdict: Verdict, items: Sequence[Item]) -> Verdict:
-    if items is verdict.sent:
-        return verdict
-    history = verdict.stored.by_kind.plus(TokensByKind.of(items))
-    removed = verdict.removed + verdict.history.total - history.total
-    return replace(verdict, sent=items, history=history, removed=removed)
+    request, stored, history = verdict.request, verdict.stored, verdict.history
+    if items is not verdict.sent:
+        history = stored.by_kind.plus(TokensByKind.of(items))
+    by_tool = replace(stored.by_tool, largest=verdict.by_tool.largest)
+    return replace(
+        verdict,
+        sent=items,
+        history=history,
+        removed=verdict.removed + verdict.history.total - history.total,
+        by_tool=by_tool.plus(chain(request.preamble, items)),
+    )
 
 
 def _metered(verdict: Verdict, thread: Thread) -> Verdict:

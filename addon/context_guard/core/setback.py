@@ -23,6 +23,9 @@ from context_guard.core.windows import Scope, Windows
 
 Preview = Callable[[Request, Limits], Shortened]
 
+_MOST_PREVIEWED = 2000
+"""Every other stream waits for a preview, so none is made of more items than this."""
+
 
 @dataclass
 class Setback:
@@ -109,7 +112,7 @@ class Setback:
         shown = tuple(
             one._replace(reach=Reach.SEEN) for one in evidence.limits_shown(verdict, error)
         )
-        plausible = self.lessons.is_new_size(verdict.counted, error.unit) and verdict.is_shortenable
+        plausible = self.lessons.is_new_size(verdict.counted, error.unit)
         refused, can_shorten = _refused(verdict, error), plausible and self._can_fit(verdict, shown)
         case = self._case(refused, first_refusal=not verdict.limits, can_shorten=can_shorten)
         decision = decide(ON_SUSPICION, case)
@@ -140,9 +143,12 @@ class Setback:
         """Whether another try could bring the request within these limits too."""
         if not verdict.is_shortenable:
             return verdict.may_be_edited  # A chain is first made to send its whole history.
+        if not any(verdict.counted(limit.unit) > limit.size for limit in shown):
+            return False
+        if len(verdict.request.items) > _MOST_PREVIEWED:  # The next try will show it.
+            return verdict.newly_shortened or not verdict.attempt.tries
         rooms = replace(verdict, limits=(*verdict.limits, *shown)).rooms
-        is_over = any(verdict.counted(limit.unit) > limit.size for limit in shown)
-        return is_over and self.preview(verdict.request, rooms).fits
+        return self.preview(verdict.request, rooms).fits
 
     def _case(self, verdict: Verdict, **facts: bool) -> Case:
         return Case(verdict, self.thread.progress, self.possible, **facts)

@@ -236,7 +236,7 @@ class Exchange:
         folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
         thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
 
-    async def _send(self, shortened: Shortened | None, history: Sequence[bytes] | None) -> None:
+    async def _send(self, shortened: Shortened, history: Sequence[bytes] | None) -> None:
         body = self._body
         self.verdict = verdict = measuring.as_sent(self.verdict, self._thread, shortened)
         if history or verdict.max_output:
@@ -343,11 +343,11 @@ class Exchange:
 
 async def _shorten(
     runtime: Runtime, body: Body, verdict: Verdict
-) -> tuple[Shortened | None, Sequence[bytes] | None]:
+) -> tuple[Shortened, Sequence[bytes] | None]:
     """In a thread, since a small request can take long: after a restart, each step is redone."""
     request, rooms = verdict.request, verdict.rooms
     if runtime.dry_run or not (rooms or (verdict.may_be_edited and has_notice(request.items))):
-        return None, None
+        return Shortened.whole(request.items), None
     return await in_worker(partial(runtime.shortener.shorten, body, request, rooms))
 
 

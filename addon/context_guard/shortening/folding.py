@@ -13,6 +13,7 @@ from context_guard.core.model import Kind
 from context_guard.shortening import links
 from context_guard.shortening.plan import Plan
 
+_TYPED = 300
 _OVERSIZED = 0.75
 """Beside a reply that fills this share of the room, the conversation would have none."""
 
@@ -42,6 +43,14 @@ def drop_oldest_answers(plan: Plan, target: int) -> None:
             unfolded = any(plan.items[at].part is Part.HOSTED for at in reply) and len(block) > 1
             if not (unfolded or plan.uses_tools(step) or _is_needed(plan, step)):
                 _take(plan, reply, said=True)
+
+
+def drop_oldest_results(plan: Plan, target: int) -> None:
+    """Where results come as user text, a long message is taken for one, and a short for typed."""
+    for step, *_ in _blocks(plan, target, range(plan.recent)):
+        own = plan.step(step)
+        if any(plan.items[at].part is Part.USER and plan.items[at].tokens > _TYPED for at in own):
+            _take(plan, own, remarks=True, said=True)
 
 
 def drop_oldest_steps(plan: Plan, target: int, end: int) -> None:

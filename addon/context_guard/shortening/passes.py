@@ -98,6 +98,8 @@ def trim_conversation(plan: Plan, target: int) -> None:
     target = max(target, plan.size - plan.size_of(_said(plan)) + plan.room // 3)
     folding.drop_oldest_answers(plan, target)
     cut_long_messages(plan, target)
+    if plan.request.origin.results_as_text:
+        folding.drop_oldest_results(plan, target)
     folding.drop_oldest_steps(plan, target, plan.recent)
 
 
@@ -106,6 +108,8 @@ def cut_long_messages(plan: Plan, target: int) -> None:
     texts = [at for at in plan.editable(*_MESSAGES, Part.OUTPUT) if at in said]
     for tokens in _MESSAGE_TOKENS:
         plan.cut_until(target, texts, tokens)
+    # What is left of a long paste gives way before a short message goes.
+    plan.cut_until(target, (at for at in texts if at in plan.draft.cuts), _OLD_OUTPUT_TOKENS)
 
 
 def trim_large_newest_step(plan: Plan, target: int) -> None:
