@@ -34,10 +34,10 @@ def fold_oversized_call(plan: Plan, target: int) -> None:
         _fold(plan, target, range(newest, newest + 1))
 
 
-def drop_oldest_answers(plan: Plan, target: int) -> None:
+def drop_oldest_answers(plan: Plan, target: int, end: int) -> None:
     if _sends_results_as_text(plan):
         return
-    for block in _blocks(plan, target, range(plan.recent)):
+    for block in _blocks(plan, target, range(end)):
         for step in block:
             reply = [at for at in plan.step(step) if is_reply(plan.items[at])]
             unfolded = any(plan.items[at].part is Part.HOSTED for at in reply) and len(block) > 1
@@ -65,6 +65,7 @@ def drop_oldest_steps(plan: Plan, target: int, end: int) -> None:
 
 
 def drop_all_old_steps(plan: Plan, target: int) -> None:
+    drop_oldest_answers(plan, target, plan.draft.step)
     drop_oldest_steps(plan, target, plan.draft.step)
 
 

@@ -96,7 +96,7 @@ def cut_recent_outputs(plan: Plan, target: int) -> None:
 def trim_conversation(plan: Plan, target: int) -> None:
     """What was said cannot be read again from disk, so it may always fill a third of the room."""
     target = max(target, plan.size - plan.size_of(_said(plan)) + plan.room // 3)
-    folding.drop_oldest_answers(plan, target)
+    folding.drop_oldest_answers(plan, target, plan.recent)
     cut_long_messages(plan, target)
     if plan.request.origin.results_as_text:
         folding.drop_oldest_results(plan, target)
