@@ -1,11 +1,12 @@
 """With the real clients: what the guard remembers does not outlast the truth."""
 
 import json
+from base64 import b64decode
 from dataclasses import replace
 
 import pytest
 
-from rig import refusals, samples
+from rig import formats, refusals, samples
 from rig.agents import AppServer, ClaudeCode, Codex, OpenCode
 from rig.formats import Step
 from rig.models import FINISHED, PROMPT, Task, shell, talker
@@ -131,3 +132,14 @@ def test_codexs_paused_message_arrives_once(need, guard, backend, tmp_path, webs
         assert "Paused" in person.say("The report begins.")
         assert person.say(then) == "Carrying on."
     assert json.dumps(backend.calls[-1].items).count("The report begins.") == 1
+
+
+def test_when_codex_sends_a_sixth_image_on_a_chain_only_the_oldest_go(need, tmp_path):
+    need("codex")
+    task = {"batches": [[100]] * 6, "images": 1, "image_side": 40}
+    result = attempt(Scenario("", Codex, task, {"most_images": 5}), tmp_path)
+    last = result.backend.calls[-1]
+    files = [tmp_path / f"work/{step}-0.png" for step in (4, 5, 6)]
+    assert result.finished and last.transport == "websocket"
+    kept = [b64decode(formats.data_of(image)) for image in formats.images(last.items)]
+    assert kept == [file.read_bytes() for file in files]

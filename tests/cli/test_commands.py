@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from context_guard import __version__
-from rig import ROOT
-from rig.caller import Caller
+from rig import ROOT, samples
+from rig.caller import Caller, tool_step, user
 from rig.proxy import bare_environment, wait_for
 
 
@@ -205,3 +205,13 @@ def test_the_demo_climbs_through_every_stage():
         "ok forwarded",
     ]
     assert "rescued" in output and "rejected 2" in output
+
+
+def test_forget_brings_back_the_history_of_a_thread_on_a_running_guard(ctxguard, guard, backend):
+    backend.window, caller = 20_000, Caller(guard(action="rescue").url, "script")
+    caller.send([user("Go."), *tool_step(samples.logs(30_000)), *tool_step("a", "call_2")])
+    backend.window = 10**6
+    assert "x-ctxguard-shortened" in caller.say("And?").headers
+    wait_for(lambda: ctxguard("config", "forget", "*").returncode == 0)
+    wait_for(lambda: "x-ctxguard-shortened" not in caller.say("And now?").headers)
+    assert "[ctxguard cut" not in backend.calls[-1].text

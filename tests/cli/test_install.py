@@ -115,12 +115,63 @@ def test_uninstall_leaves_every_other_byte(ctxguard, tmp_path, shell, file, befo
     assert [path.name for path in (tmp_path / "guard").iterdir()] == ["ctxguard.yaml"]
 
 
-def test_it_prints_the_line_that_it_cannot_write_and_the_editors_settings(ctxguard, tmp_path):
+def test_it_prints_the_line_that_it_cannot_write_and_what_a_wrapper_costs(ctxguard, tmp_path):
     (tmp_path / ".zshrc").mkdir()
-    said = ctxguard("install", "claude", SHELL="zsh").stdout
+    said = ctxguard("install", "codex", SHELL="zsh").stdout
     assert f'export PATH={tmp_path}/guard/bin:"$PATH"' in said
-    assert f'"claudeCode.claudeProcessWrapper": "{tmp_path}/guard/bin/claude"' in said
-    assert "not a known agent" in ctxguard("install", "../ls").stderr
+    assert "a task ends when its terminal closes" in said and "docs/install.md" in said
+    assert "not the name of a command" in ctxguard("install", "../ls").stderr
+    assert "'claued' is not on PATH" in ctxguard("install", "claued").stderr
+
+
+@pytest.mark.quick
+def test_install_keeps_a_start_up_file_and_writes_a_wrapper_that_runs(ctxguard, real, tmp_path):
+    (tmp_path / ".bashrc").write_text("echo My own line.\n")
+    environment = bare_environment(tmp_path, PATH=f"{real.parent}:/usr/bin:/bin")
+    ctxguard("install", PATH=environment["PATH"], SHELL="/bin/bash")
+    typed = ["bash", "-c", ". ~/.bashrc; codex hi"]
+    run = subprocess.run(typed, env=environment, capture_output=True, text=True)
+    assert (run.stdout, run.stderr) == (f"My own line.\n{real}|--no-daemon hi|guarded\n", "")
+
+
+def test_any_command_can_be_installed(ctxguard, typed, real, backend):
+    script(real.with_name("my.bot"), f"#!{sys.executable}\n{POST}")
+    said = ctxguard("install", "my.bot", PATH=str(real.parent)).stdout
+    assert "my.bot is not a known agent, so it gets its first refusal unchanged" in said
+    run = typed("my.bot", backend.url)
+    assert (run.stdout, run.stderr) == ("ok\n", "")
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_a_wrapper_that_is_switched_off_adds_nothing(typed, real, tmp_path, source):
+    (tmp_path / "guard/ctxguard.yaml").write_text("enabled: no" if source == "file" else "a: [")
+    run = typed("env", *["CTXGUARD_ENABLED=False"] * (source == "variable"), "codex", "hi")
+    assert (run.returncode, run.stdout, run.stderr) == (7, f"{real}|hi|\n", "")
+
+
+@pytest.mark.parametrize(
+    ("shell", "definition", "goes_round"),
+    [
+        ("bash", "alias codex='KEY=secret /opt/codex'", True),
+        ("bash", 'codex() { npx @openai/codex "$@"; }', True),
+        ("bash", "alias codex='codex --search'", False),
+        ("bash", "alias codex=~/guard/bin/codex", False),
+        ("zsh", "alias codex=/opt/codex", True),
+        ("zsh", 'codex() { command codex --search "$@"; }', False),
+        ("fish", "alias codex /opt/codex", True),
+        ("fish", "alias codex 'codex --search'", False),
+    ],
+)
+def test_install_and_doctor_name_an_alias_that_goes_round_a_wrapper(
+    need, ctxguard, real, tmp_path, shell, definition, goes_round
+):
+    file = ".config/fish/config.fish" if shell == "fish" else f".{shell}rc"
+    script(tmp_path / file, f"echo Welcome.\n{definition}\n")
+    own = {"SHELL": need(shell), "PATH": f"{tmp_path}/guard/bin:{real.parent}:/usr/bin:/bin"}
+    installed, doctor = ctxguard("install", **own), ctxguard("doctor", **own)
+    for said in installed.stdout, doctor.stdout:
+        assert ("alias or function named codex" in said) == goes_round and "secret" not in said
+    assert doctor.returncode == goes_round
 
 
 def test_a_login_bash_finds_the_wrapper_first(ctxguard, real, tmp_path):
@@ -153,7 +204,7 @@ def test_a_wrapper_never_calls_itself(typed, wrapper, real, tmp_path, shim):
         other.parent.mkdir()
         other.symlink_to(wrapper)
     run = typed("codex", before=[other.parent])
-    assert (run.stdout, run.stderr.count("ctxguard:")) == (f"{real}|--no-daemon|guarded\n", 1)
+    assert (run.stdout, run.stderr.count("ctxguard:")) == (f"{real}|--no-daemon|guarded\n", 0)
 
 
 @pytest.mark.parametrize("words", [["codex"], ["sh", "-c", "codex"]])
@@ -192,6 +243,8 @@ def test_an_errand_gets_no_guard_no_flag_and_no_warning(typed, command, real, tm
         ("codex -c a=b login", True),
         ("codex exec --help", True),
         ("codex app-server daemon start", True),
+        ("codex --remote=ws://a:1 resume", True),
+        ("codex agents", False),
         ("codex app-server", False),
         ("codex exec update", False),
         ("codex exec -- --help", False),

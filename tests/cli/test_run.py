@@ -221,14 +221,29 @@ def test_the_guard_stays_for_a_job_that_outlives_the_command(ctxguard, secure, t
     assert not Path(run.stdout.strip()).parent.exists()
 
 
-def test_the_command_keeps_its_guard_if_run_itself_is_killed(ctxguard, backend, tmp_path):
-    post = sys.executable, "-c", POST, backend.url
-    run = ctxguard(
-        *RUN, "sh", "-c", 'kill -9 $PPID; sleep 1; echo $SSL_CERT_FILE; "$@"', "sh", *post
-    )
+@pytest.mark.parametrize("by", ["the system", "the guard"])
+def test_the_command_dies_with_run_and_its_background_job_keeps_the_guard(
+    ctxguard, backend, tmp_path, by
+):
+    untied = ["setpriv", "--pdeathsig", "clear"] * (by == "the guard")  # As on macOS.
+    job = '{ while kill -0 $$ && ! grep -q zombie /proc/$$/status; do sleep 0.1; done; "$@"; } &'
+    script = f"echo $SSL_CERT_FILE; {job} kill -9 $PPID; sleep 20 >&- 2>&-; echo It went on."
+    run = ctxguard(*RUN, *untied, "sh", "-c", script, "sh", sys.executable, "-c", POST, backend.url)
     bundle, level = run.stdout.split()
     assert level == "ok"
-    wait_for(lambda: not Path(bundle).exists() and not [*servers(tmp_path / "guard")])
+    wait_for(lambda: not Path(bundle).exists() and not [*servers(tmp_path / "guard")], 60)
+
+
+@pytest.mark.parametrize("source", ["file", "variable", "option"])
+def test_the_hosts_setting_names_more_hosts_to_decrypt(ctxguard, secure, source):
+    (backend, environ), options = secure, []
+    named = f"llm.lan, {backend.url}"
+    if source == "file":
+        assert f"hosts is now {named}" in ctxguard("config", "set", "hosts", named).stdout
+    environ |= {"CTXGUARD_HOSTS": named} if source == "variable" else {}
+    options += ["--set", f"ctxguard_hosts={backend.url}"] * (source == "option")
+    run = ctxguard(*RUN, *options, sys.executable, "-c", POST, backend.url, **environ)
+    assert run.stdout == "ok\n", run.stderr
 
 
 def test_eight_first_runs_share_one_ca(ctxguard, secure):

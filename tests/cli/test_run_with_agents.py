@@ -6,9 +6,7 @@ import re
 import shlex
 import signal
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from context_guard.cli.run.processes import servers
@@ -16,8 +14,7 @@ from rig import tls
 from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 from rig.backend import Backend
 from rig.commands import POST, RUN
-from rig.formats import Step
-from rig.models import FINISHED, PROMPT, Task, shell, talker
+from rig.models import FINISHED, PROMPT, Task, runs_once, talker
 from rig.proxy import free_port, wait_for
 from rig.terminal import Terminal
 
@@ -36,17 +33,6 @@ session = requests.Session()
 session.verify = {ca!r}
 session.get({url!r})
 """
-
-
-def runs_once(command):
-    """A model that has one command run, and is then done."""
-
-    def model(call):
-        if not call.tools or "ran 42" in call.text:
-            return Step(FINISHED)
-        return Step("", [shell(call, f"{command}; echo ran $((6*7))")])
-
-    return model
 
 
 def connected(kind, directory, backend, trust):
@@ -195,13 +181,5 @@ def test_claude_codes_background_session_carries_on(need, command, secure, tmp_p
         claude.run("--bg", "A later session, with the codeword OSPREY.")
         wait_for(lambda: any("OSPREY" in call.text for call in backend.calls))
     finally:
-        stop_daemon(claude)
+        claude.stop_daemons()
     wait_for(lambda: not [*servers(tmp_path / "guard")])
-
-
-def stop_daemon(claude):
-    """It has left the process group, and is known by the HOME that this test gave it."""
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("HOME") == str(claude.home) and "claude" in process.exe():
-                process.kill()

@@ -7,7 +7,10 @@ import queue
 import signal
 import subprocess
 import threading
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from rig import ROOT
 from rig.proxy import bare_environment
@@ -32,7 +35,6 @@ chatgpt_base_url = "{home_url}/backend-api"
 plugins = false
 apps = false
 remote_plugin = false
-daemon_auto_start = false
 shell_snapshot = false
 [notice.model_migrations]
 "gpt-5.5" = "gpt-6-sol"
@@ -68,6 +70,13 @@ class Agent:
         self.executable, self.prefix = str(NPM_BIN / self.name), []
         self.environment = bare_environment(self.home, TERM="xterm-256color")
         self.environment["PATH"] = f"{NODE_BIN}{os.pathsep}{self.environment['PATH']}"
+
+    def stop_daemons(self):
+        """They have left the process group, and are known by the HOME that this agent has."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == str(self.home) and self.name in process.exe():
+                    process.kill()
 
     def run(self, *arguments, prefix=(), stdin=""):
         with subprocess.Popen(

@@ -135,6 +135,8 @@ class Backend:
     tls: object = None
     handler: Callable | None = None
     """Answers every request instead, for replies that no working backend would send."""
+    gate: Callable = lambda request: None
+    """Stands in front of it, and may answer a request in its place."""
     routes: dict = field(default_factory=dict)
     """Handlers for single paths."""
     calls: list = field(default_factory=list)
@@ -189,6 +191,8 @@ class Backend:
             task.cancel()
 
     async def _route(self, request):
+        if (stopped := self.gate(request)) is not None:
+            return stopped
         if handler := self.routes.get(request.path, self.handler):
             return await handler(request)
         if bedrock.PATH.search(request.path):

@@ -164,3 +164,14 @@ def talker(call):
     return Step(
         f"{samples.prose(int(asked[-1]), len(call.items))} THE END" if asked else "Carrying on."
     )
+
+
+def runs_once(command):
+    """A model that has one command run, and is then done."""
+
+    def model(call):
+        if not call.tools or "ran 42" in call.text:
+            return Step(FINISHED)
+        return Step("", [shell(call, f"{command}; echo ran $((6*7))")])
+
+    return model

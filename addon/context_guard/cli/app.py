@@ -83,7 +83,8 @@ def _run(
 def _install(
     context: typer.Context,
     agents: Annotated[
-        list[str] | None, typer.Argument(help="By default, every known agent on PATH.")
+        list[str] | None,
+        typer.Argument(help="Commands. By default, every known agent on PATH."),
     ] = None,
 ) -> None:
     """Guard agents under their own names, in every new terminal."""

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 from cryptography import x509
@@ -18,11 +19,12 @@ from context_guard.cli import local_server, system
 from context_guard.cli.install import checks, wrappers
 from context_guard.cli.run import processes
 from context_guard.cli.run.hosts import MODEL_HOSTS, exemptions, exempts, variable
-from context_guard.cli.run.trust import AGENTS_CA_VARIABLES, CA_FILE
+from context_guard.cli.run.trust import CA_FILE, CA_VARIABLES
 from context_guard.cli.setup import Finding, Problem, Setup, console
-from context_guard.clients import PROGRAMS
+from context_guard.clients import CLIENTS, PROGRAMS
 from context_guard.proxy.bypass import bypasses
 from context_guard.settings.errors import SettingsError
+from context_guard.store import lookup
 
 _COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 
@@ -35,7 +37,7 @@ def examine(setup: Setup, environ: Mapping[str, str], url: str | None) -> bool:
         "CA": _certificate(setup.confdir / CA_FILE),
         "shell": _shell(setup.confdir / CA_FILE, environ),
         "wrappers": checks.of_wrappers(setup.confdir),
-        "agents": checks.of_proxies(),
+        "agents": chain(checks.of_proxies(), _recognition(setup)),
         "run": _guards(setup),
         "mitmproxy": _options(setup),
         "server": local_server.compare(setup, url) if url else iter(()),
@@ -130,7 +132,7 @@ def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     if not re.search(r"127\.0\.0\.1|localhost", variable(environ, "https_proxy")):
         yield Finding("ok", "HTTPS_PROXY names no local proxy, as suits `install` and `run`")
         return
-    for name in AGENTS_CA_VARIABLES:
+    for name in CA_VARIABLES:
         bundle = Path(environ.get(name, ""))
         if ca.exists() and bundle.is_file() and ca.read_bytes().strip() in bundle.read_bytes():
             yield Finding("ok", f"{name} holds the CA")
@@ -139,6 +141,21 @@ def _shell(ca: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     for entry in exemptions(environ):
         if exempts(entry, MODEL_HOSTS):
             yield Finding("fail", f"NO_PROXY lets {entry} bypass the guard. Take it out.")
+
+
+def _recognition(setup: Setup) -> Iterator[Finding]:
+    """An update can change the signs by which an agent's requests are known."""
+    with suppress(Problem), setup.store() as database:  # A bad store is reported under its name.
+        for client in CLIENTS:
+            if database and client.program:
+                db, command = database.connection, client.program.command
+                last = lookup.last_row(db, lookup.latest_of_agent(db, command) or "")
+                if last and last["client"] != client.name:
+                    yield Finding(
+                        "note",
+                        f"{command}'s latest requests were not recognised. It is shortened at "
+                        "its first refusal, but is not paused or cued. Update ctxguard.",
+                    )
 
 
 def _guards(setup: Setup) -> Iterator[Finding]:

@@ -45,9 +45,7 @@ def show(confdir: Path, name: str | None) -> None:
 
 def _line(confdir: Path, name: str | None) -> str | None:
     session = None if name else _session_on_stdin()
-    files = places.mitmproxy_files(confdir)
-    options = {key: value for path in files for key, value in places.read_texts(path).items()}
-    path = places.state_path(options, os.environ, confdir)
+    path = places.state_path(places.mitmproxy_texts(confdir), os.environ, confdir)
     if path is None or not path.exists() or not path.stat().st_size:
         return None
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:

@@ -10,8 +10,9 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,6 +21,7 @@ HIDES_ENVIRONMENTS = sys.platform == "darwin"
 """macOS shows no environment for its own restricted programs, such as sh and curl."""
 TERMINALS_LOG_IN = sys.platform == "darwin"
 _STDERR = 2
+_PR_SET_PDEATHSIG = 1
 
 Command = Sequence[str]
 
@@ -93,7 +95,15 @@ else:
         return False
 
     def start(command: Command, environ: Mapping[str, str]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(command, env=environ, close_fds=False)
+        return subprocess.Popen(command, env=environ, close_fds=False, preexec_fn=_tie_to_parent())
+
+    def _tie_to_parent() -> Callable[[], object] | None:
+        """Linux can kill a child the moment that its parent dies. Elsewhere the guard does that."""
+        if sys.platform != "linux":
+            return None
+        import ctypes
+
+        return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
     def become(command: Command, environ: Mapping[str, str]) -> NoReturn:
         for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:

@@ -75,4 +75,4 @@ def _plain(value: Any) -> Any:
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
-    return value if isinstance(value, int) else as_text(value)
+    return value if isinstance(value, int | list) else as_text(value)

@@ -93,12 +93,6 @@ class ClaudeCode(Client):
         errands="-v, accept-program, attach, auth, auto-mode, doctor, gateway, import, install, "
         "kill, logs, mcp, plugin, plugins, purge, rm, setup-token, stop, ultrareview, update, "
         "upgrade",
-        embedded_by=(
-            ("Claude Code in VS Code", '"claudeCode.claudeProcessWrapper": {}'),
-            ("Claude Code's ACP adapter", '"env": {{"CLAUDE_CODE_EXECUTABLE": {}}}'),
-            ("The Claude Agent SDK for TypeScript", "pathToClaudeCodeExecutable: {}"),
-            ("The Claude Agent SDK for Python", "ClaudeAgentOptions(cli_path={})"),
-        ),
     )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,

@@ -38,8 +38,8 @@ class ClaudeCodeProgram(Program):
     def obstacle(self, launch: Launch) -> str | None:
         fixed = _others(launch) if _takes_settings(launch) else _all(launch)
         variables = _variables(fixed)
-        if self.ca_variable in variables:
-            return f"Claude Code's settings set {self.ca_variable}. Set it in your shell instead"
+        for name in variables.keys() & self.ca_variables:
+            return f"Claude Code's settings set {name}. Set it in your shell instead"
         if "CLAUDE_CODE_CLIENT_CERT" in {**self.variables(launch), **variables}:
             return "Claude Code uses a client certificate"
         return None

@@ -54,7 +54,8 @@ def _too_long(occasion: Occasion) -> Error:
 
 class _Program(Program):
     def needed_arguments(self, arguments: Sequence[str]) -> Sequence[str]:
-        """The shared daemon keeps the environment that it started with."""
+        """The shared daemon keeps the environment that it started with. A private one, through
+        `--remote`, skips the question of trusting the folder and refuses `--add-dir`."""
         return [] if "--no-daemon" in arguments else ["--no-daemon"]
 
 
@@ -74,15 +75,14 @@ class Codex(Client):
         ),
         ("CODEX_*_BASE_URL",),
         r"/codex-(?:x86_64|aarch64)-[^/]*$",
-        "CODEX_CA_CERTIFICATE",
-        errands="-V, agents, apply, archive, cloud, completion, debug, delete, doctor, features, "
-        "exec-server, help, login, logout, mcp, migrate-nfs-db, migrate-rollouts, plugin, "
-        "queue, remote-control, sandbox, unarchive, update, app-server daemon, app-server proxy, "
-        "app-server generate-ts, app-server generate-json-schema",
-        embedded_by=(
-            ("Codex in VS Code", '"chatgpt.cliExecutable": {}'),
-            ("Codex's ACP adapter", '"env": {{"CODEX_PATH": {}}}'),
-        ),
+        ("CODEX_CA_CERTIFICATE",),
+        errands="-V, --cloud, --remote, apply, archive, cloud, completion, debug, delete, doctor, "
+        "features, exec-server, help, login, logout, mcp, migrate-nfs-db, migrate-rollouts, "
+        "plugin, queue, remote-control, sandbox, unarchive, update, app-server daemon, "
+        "app-server proxy, app-server generate-ts, app-server generate-json-schema",
+        cost="codex runs without its daemon, which would go round the guard. So a task ends when "
+        "its terminal closes, and `codex queue` does not reach it. For one that has to go on, use "
+        "tmux, or start it unguarded with CTXGUARD_ENABLED=false.",
     )
     answers: ClassVar = {
         Action.PAUSE: _notice,

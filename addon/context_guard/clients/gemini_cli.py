@@ -6,7 +6,7 @@ from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients import base
 from context_guard.clients.base import Client, Words
-from context_guard.clients.program import Program, as_acp_server
+from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
 from context_guard.core.thresholds import Action
 
@@ -23,7 +23,6 @@ class GeminiCli(Client):
         ("GOOGLE_*_BASE_URL", "CODE_ASSIST_ENDPOINT"),
         "/gemini-cli/(?!node_modules/)",
         errands="-v, extension, extensions, gemma, hook, hooks, mcp, models, skill, skills",
-        embedded_by=as_acp_server("Gemini CLI", "--acp"),
     )
     answers: ClassVar = {Action.PAUSE: base.say_notice, Action.OVERFLOW: base.stop_with_notice}
     words = Words(compact="/compress", own_limit="model.compressionThreshold")

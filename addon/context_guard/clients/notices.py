@@ -37,11 +37,7 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
     reason, model = verdict.decision.reason, verdict.request.model or "the model"
     if reason is Reason.LOOPS:
         return f"{NOTICE_PREFIX} Stopped, because {reason}. Check {words.own_limit}."
-    remedy = _either(words)
-    if reason in (Reason.NO_ROOM, Reason.MESSAGE_TOO_LARGE):
-        remedy = f"Only {words.clear} helps, or a model with a larger window."
-    elif reason in (Reason.TOO_MANY_TOOLS, Reason.TOOLS_TOO_LARGE):
-        remedy = "Turn off some tools or MCP servers."
+    remedy = _remedy(reason, words, attended=verdict.request.origin.attended)
     unit = verdict.refusal.unit if verdict.refusal else Unit.TOKENS
     excess = (
         gauge(verdict) if unit is Unit.TOKENS else f"it holds more {unit} than the backend takes"
@@ -51,6 +47,19 @@ def notice(verdict: Verdict, words: Words, *, message_kept: bool) -> str:
         f"It was not recovered automatically, because {verdict.why}{largest_tools(verdict)}."
         f"\n\n{remedy}"
     )
+
+
+def _remedy(reason: Reason, words: Words, *, attended: bool) -> str:
+    """A headless run has nowhere to type a command."""
+    if reason in (Reason.TOO_MANY_TOOLS, Reason.TOOLS_TOO_LARGE):
+        return "Turn off some tools or MCP servers."
+    if reason is Reason.MESSAGE_TOO_LARGE:
+        return "Send less: put the text in a file, and name that file in a short message."
+    if not attended:
+        return "Start a new session with less input, or use a model with a larger window."
+    if reason is Reason.NO_ROOM:
+        return f"Only {words.clear} helps, or a model with a larger window."
+    return _either(words)
 
 
 def _pause(verdict: Verdict, words: Words, *, message_kept: bool) -> str:

@@ -10,7 +10,7 @@ from context_guard.apis.base import Head, Say
 from context_guard.apis.body import Body
 from context_guard.clients import base
 from context_guard.clients.base import Client, Occasion, Words
-from context_guard.clients.program import Launch, Program, as_acp_server
+from context_guard.clients.program import Launch, Program
 from context_guard.core.items import Part
 from context_guard.core.model import Habits, Kind, Origin, Request
 from context_guard.core.thresholds import Action
@@ -58,7 +58,6 @@ class OpenCode(Client):
         ),
         errands="-v, agent list, attach, auth, completion, db, debug, export, import, mcp, models, "
         "plug, plugin, providers, session, stats, uninstall, upgrade",
-        embedded_by=as_acp_server("OpenCode", "acp"),
     )
     answers: ClassVar = {
         Action.PAUSE: base.say_notice,

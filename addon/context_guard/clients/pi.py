@@ -14,7 +14,9 @@ from context_guard.clients.program import Program
 from context_guard.core.model import Habits, Request
 from context_guard.core.thresholds import Action
 
-_OWN_PROMPT = "You are an expert coding assistant operating inside pi,"
+_OLD_PROMPT = "You are an expert coding assistant operating inside pi,"
+"""Up to 0.73, its user agent is that of its SDK."""
+_SPLIT_TURN = "# Conversation\n["
 _SUMMARY_PROMPT = "You are a context summarization assistant."
 
 
@@ -22,7 +24,7 @@ class Pi(Client):
     name = "pi"
     program = Program(
         "pi",
-        "0.73.1",
+        "1.11.0",
         (),
         ("$PI_CODING_AGENT_DIR/models.json", "$HOME/.pi/agent/models.json"),
         also_runs_as="/pi-coding-agent/(?!node_modules/)",
@@ -34,16 +36,17 @@ class Pi(Client):
         Action.OVERFLOW: base.stop_with_notice,
     }
     words = Words(clear="/new", own_limit="contextWindow in models.json")
-    own_texts = ("<conversation>",)
+    own_texts = "<conversation>", _SPLIT_TURN
     summary_openings = ("The conversation history before this point was compacted",)
     flattens = True
     summary_system = re.escape(_SUMMARY_PROMPT)
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
-        if not body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT)):
+        by_prompt = body.system.startswith((_OLD_PROMPT, _SUMMARY_PROMPT))
+        if not (by_prompt or head.headers.get("user-agent", "").startswith("pi/")):
             return None
         claimed = self.unnamed(body, request, Habits(recovers_alone=True))
-        session = head.headers.get("session_id")
+        session = head.headers.get("session-id") or head.headers.get("session_id")
         thread = wire.identifier(session) if session else ""
         return replace(claimed, origin=replace(claimed.origin, thread=thread))
 
@@ -51,4 +54,5 @@ class Pi(Client):
         return window - 16_384
 
     def history_in(self, text: str) -> str:
-        return text.rpartition("</conversation>")[0]
+        ending = "\n# Instructions" if text.startswith(_SPLIT_TURN) else "</conversation>"
+        return text.rpartition(ending)[0]

@@ -39,10 +39,6 @@ class Additions(NamedTuple):
     """Prints a line for a status bar, unless nothing is stored."""
 
 
-def as_acp_server(name: str, argument: str) -> tuple[tuple[str, str]]:
-    return ((f"{name} in an ACP editor, such as Zed", f'"command": {{}}, "args": ["{argument}"]'),)
-
-
 @dataclass(frozen=True, eq=False)
 class Program:
     command: str
@@ -54,16 +50,13 @@ class Program:
     """Globs for those that name a model's address, besides the SDKs' own."""
     also_runs_as: str = ""
     """A pattern for the paths of its processes that do not bear its name."""
-    ca_variable: str = "NODE_EXTRA_CA_CERTS"
-    rescued: bool = False
-    """Its requests look like any program's, and it dies at a refusal. So under `run`, where its
-    name is known, it is rescued at the first."""
+    ca_variables: tuple[str, ...] = ("NODE_EXTRA_CA_CERTS",)
     results_as_text: bool = False
     """It may send the results of its actions as user messages."""
     errands: str = ""
-    """Its subcommands and flags that talk to no model, with commas between them."""
-    embedded_by: tuple[tuple[str, str], ...] = ()
-    """Each editor or SDK that starts it by a path, and its setting, with {} for the path."""
+    """Its subcommands and flags that talk to no model from here, with commas between them."""
+    cost: str = ""
+    """What it does alone and cannot do behind the guard, for `install` to say."""
 
     def is_errand(self, arguments: Sequence[str]) -> bool:
         """A word after a flag is taken for that flag's value, and so never for a subcommand."""
@@ -75,7 +68,8 @@ class Program:
             for before, word in pairwise(["", *own])
             if word not in flags and (before not in flags or "=" in before)
         ]
-        return not errands.isdisjoint({*flags, *words[:1], " ".join(words[:2])})
+        names = (flag.partition("=")[0] for flag in flags)
+        return not errands.isdisjoint({*names, *words[:1], " ".join(words[:2])})
 
     def is_at(self, path: str) -> bool:
         named = re.fullmatch(rf"\.?{self.command}(?:\.\w+)?", Path(path.strip()).name)

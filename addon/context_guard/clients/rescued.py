@@ -4,11 +4,12 @@ from functools import partial
 
 from context_guard.clients.program import Program
 
-_in_node = partial(Program, hosts=(), rescued=True)
-_in_python_or_go = partial(_in_node, ca_variable="SSL_CERT_FILE")
+_in_node = partial(Program, hosts=())
+_in_go = partial(_in_node, ca_variables=("SSL_CERT_FILE",))
+_in_python = partial(_in_node, ca_variables=("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
 
 RESCUED_PROGRAMS = (
-    _in_python_or_go(
+    _in_python(
         "aider",
         "0.86.2",
         config_files=(".aider.conf.yml", "$HOME/.aider.conf.yml", ".env", "$HOME/.env"),
@@ -16,7 +17,7 @@ RESCUED_PROGRAMS = (
         url_variables=("*_API_BASE",),
         results_as_text=True,
     ),
-    _in_python_or_go(
+    _in_python(
         "mini",
         "2.4.6",
         config_files=("$HOME/.config/mini-swe-agent/.env",),
@@ -30,7 +31,7 @@ RESCUED_PROGRAMS = (
         also_runs_as="/node_modules/(?:cline|@cline/cli[^/]*)/(?!node_modules/)",
         errands="-V, auth, config, doctor, mcp, plugin, skill, update, version",
     ),
-    _in_python_or_go(
+    _in_go(
         "crush",
         "0.46.1",
         config_files=("crush.json", ".crush.json", "$HOME/.config/crush/crush.json"),
@@ -53,7 +54,7 @@ RESCUED_PROGRAMS = (
         errands="-V, doctor, export, fork, install-desktop, login, migrate, provider, session, "
         "update, upgrade, vis",
     ),
-    _in_python_or_go(
+    _in_python(
         "vibe",
         "3.0.2",
         config_files=(".vibe/config.toml", "$HOME/.vibe/config.toml"),

@@ -54,6 +54,8 @@ class Labels(Struct, frozen=True):
     """The `ctxguard run` that it last passed through."""
     parent: str = ""
     """For a subagent, the thread that started it."""
+    agent: str = ""
+    """The command of the known agent that this run started."""
 
 
 class Origin(Struct, frozen=True):
@@ -74,7 +76,7 @@ class Origin(Struct, frozen=True):
     results_as_text: bool = False
     """It has no tools, and sends what its commands print as the user's messages."""
     rescued: bool = False
-    """It is known to have no recovery of its own, so `auto` acts on it as `rescue` does."""
+    """It is an agent that only its command shows, so `auto` acts on it as `rescue` does."""
     compacts_at: float = math.inf
     """The size at which it would compact by itself, if that is known."""
     generation: int | None = None

@@ -234,7 +234,8 @@ class Exchange:
         known = thread.labels
         unsought = origin.habits and thread.meter.anchor is None
         folder = known.folder or (unsought and self._client.folder(self._body)) or here.folder
-        thread.labels = Labels(folder, here.label or known.label, here.run, origin.started_by)
+        label = here.label or known.label
+        thread.labels = Labels(folder, label, here.run, origin.started_by, here.agent)
 
     async def _send(self, shortened: Shortened, history: Sequence[bytes] | None) -> None:
         body = self._body

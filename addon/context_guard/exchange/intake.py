@@ -63,7 +63,7 @@ def _identified(runtime: Runtime, head: Head, body: Body) -> tuple[Client, Reque
     origin = replace(request.origin, compacts_at=client.own_threshold(request.model, listed))
     if origin.habits and client.program in runtime.uncued:
         origin = replace(origin, habits=origin.habits._replace(recovers_alone=False))
-    if program and program.rescued and not origin.habits:
+    if program and not origin.habits:  # No module knows its requests, or an update changed them.
         as_text = program.results_as_text and not request.has_tools
         origin = replace(origin, rescued=True, results_as_text=as_text)
     # With no tool to call, a script would return the handle as its answer. And on a chain the

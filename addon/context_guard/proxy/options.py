@@ -15,6 +15,8 @@ from context_guard.settings.model import Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path
 from context_guard.settings.sources import OPTIONS, Resolved, resolve
 
+_REPEATABLE = "windows", "models", "hosts"
+
 
 class Sources:
     """Reads the settings, and notices when their file has changed."""
@@ -116,4 +118,4 @@ def _as_given(option: str, deferred: Any) -> Any:
     words = getattr(deferred, "val", None)
     if words is None:
         return deferred
-    return words if OPTIONS.get(option) in ("windows", "models") else words[-1] if words else "true"
+    return words if OPTIONS.get(option) in _REPEATABLE else words[-1] if words else "true"

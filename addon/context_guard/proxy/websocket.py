@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mitmproxy import ctx, http
@@ -136,7 +137,9 @@ class Socket:
     def _close_if_stale(self) -> None:
         if self._stale and self._conversation.idle and not self._closing:
             self._closing = True
-            asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, _close, self._flow)
+            # Once the server's side is shut, mitmproxy closes the client's.
+            close = partial(flows.close, self._flow, self._flow.server_conn)
+            asyncio.get_running_loop().call_later(_CLOSE_AFTER_SECONDS, close)
 
     def _splice(self, flow: http.HTTPFlow, message: WebSocketMessage, splice: Splice) -> None:
         frames = [_frame(event) for event in splice.events]
@@ -147,13 +150,6 @@ class Socket:
         self._echo_due = splice.ends_reply and b'"status"' not in original
         _inject(flow, frames[1:])
         message.content = frames[0]
-
-
-def _close(flow: http.HTTPFlow) -> None:
-    """mitmproxy has no command for this. Once the server's side is shut, it closes the client's."""
-    handler = ctx.master.addons.get("proxyserver").connections.get(flow.client_conn.id)
-    if handler and flow.server_conn.connected:
-        handler.close_connection(flow.server_conn)
 
 
 def _frame(event: wire.Json) -> bytes:

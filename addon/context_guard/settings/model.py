@@ -80,6 +80,11 @@ class Settings(BaseModel):
         default=True,
         description="Let the model get back what was removed, by a handle in each marker.",
     )
+    hosts: Annotated[list[str], BeforeValidator(values.hosts)] = Field(
+        default=[],
+        description="More hosts for `ctxguard run` and the wrappers to decrypt: "
+        "each a name, name:port or URL.",
+    )
     state: str = Field(
         default="",
         description="The SQLite file, or :memory: for none. Default: ctxguard.db in confdir.",
@@ -136,8 +141,8 @@ def as_words(mapping: Mapping[str, Any]) -> list[str]:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(as_words(value)) or "none"
+    if isinstance(value, dict | list):
+        return ", ".join(as_words(value) if isinstance(value, dict) else value) or "none"
     if value is None or isinstance(value, bool):
         return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)

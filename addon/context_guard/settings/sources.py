@@ -7,13 +7,13 @@ from typing import Any
 
 from context_guard.settings.file import settings_in
 from context_guard.settings.model import Settings, unknown_name, validated
-from context_guard.settings.places import OPTION_PREFIX, config_path, state_path
+from context_guard.settings.places import ENABLED_ALIAS, OPTION_PREFIX, config_path, state_path
 from context_guard.settings.yaml_text import read_mapping
 
 OPTIONS = {OPTION_PREFIX + name: name for name in Settings.model_fields}
 VARIABLES = {
     # The names used by codex-multi-auth's guard come first, so that ours win.
-    "CODEX_AUTH_CONTEXT_BUDGET_GUARD_ENABLED": "enabled",
+    ENABLED_ALIAS: "enabled",
     "CODEX_AUTH_CONTEXT_BUDGET_SOFT_PCT": "soft_percent",
     "CODEX_AUTH_CONTEXT_BUDGET_HARD_PCT": "hard_percent",
     **{option.upper(): name for option, name in OPTIONS.items()},

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from context_guard.settings.yaml_text import NOTHING, parse_mapping
 
@@ -49,6 +51,24 @@ def windows(value: Any) -> dict[str, int]:
     if not all(model.strip() for model, _, _ in pairs):
         raise ValueError(f"{value!r} is not MODEL=TOKENS, such as gpt-5*=200k")
     return windows({model: size for model, _, size in pairs})
+
+
+def address(text: str) -> tuple[str, int | None] | None:
+    """The host and the port in a name, name:port or URL."""
+    with suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"//{text}")
+        return (url.hostname, url.port) if url.hostname else None
+    return None
+
+
+def hosts(value: Any) -> list[str]:
+    if isinstance(value, list | tuple):
+        return [host for entry in value for host in hosts(entry)]
+    words = re.findall(r"[^\s,;]+", value) if isinstance(value, str) else [str(value)]
+    for text in words:
+        if not isinstance(value, str) or not address(text):
+            raise ValueError(f"{text!r} is not a name, name:port or URL")
+    return words
 
 
 def by_model(value: Any) -> list[tuple[str, str, Any]]:

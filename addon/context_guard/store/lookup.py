@@ -10,9 +10,9 @@ RUN_VARIABLE = "CONTEXT_GUARD_RUN"
 
 Row = dict[str, Any]
 
-_FOLDER, _LABEL, _RUN, _PARENT = (
+_FOLDER, _LABEL, _RUN, _PARENT, _AGENT = (
     f"coalesce(json_extract(state, '$.labels.{key}'), json_extract(state, '$.{key}'), '')"
-    for key in ("folder", "label", "run", "parent")
+    for key in ("folder", "label", "run", "parent", "agent")
 )
 _PLACED = f":name IN ({_LABEL}, {_FOLDER}) OR substr({_FOLDER}, -length(:name) - 1) = '/' || :name"
 _PART_OF_ID = ":name IN (substr(thread, 1, length(:name)), substr(thread, -length(:name)))"
@@ -38,6 +38,10 @@ def nearest(db: sqlite3.Connection, environ: Mapping[str, str], folder: Path) ->
     return _latest_main(db, within, str(folder), f"length({_FOLDER}) DESC") or _latest_main(
         db, f"{_FOLDER} = :name", ""
     )
+
+
+def latest_of_agent(db: sqlite3.Connection, command: str) -> str | None:
+    return _latest_main(db, f"{_AGENT} = :name", command)
 
 
 def latest(db: sqlite3.Connection) -> str | None:

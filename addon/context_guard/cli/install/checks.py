@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from context_guard.cli import system
-from context_guard.cli.install import wrappers
+from context_guard.cli.install import aliases, wrappers
 from context_guard.cli.setup import Finding
 from context_guard.clients import PROGRAMS
 from context_guard.clients.program import Launch
@@ -21,10 +21,13 @@ _PROXY = re.compile(
 
 
 def of_wrappers(confdir: Path) -> Iterator[Finding]:
-    found = {path.stem: path for path in wrappers.installed(confdir)}
+    found = {wrappers.name_of(path): path for path in wrappers.installed(confdir)}
+    detours = aliases.detours(wrappers.folder_in(confdir), [*found])
     for name, path in found.items():
         first = shutil.which(name)
-        if not any(Path(folder) == path.parent for folder in os.get_exec_path()):
+        if name in detours:
+            yield Finding("fail", detours[name])
+        elif not any(Path(folder) == path.parent for folder in os.get_exec_path()):
             advice = "Open a new terminal, or run `ctxguard install` again."
             yield Finding("fail", f"{path.parent} is not on PATH, so {name} is unguarded. {advice}")
         elif first and not path.samefile(first):

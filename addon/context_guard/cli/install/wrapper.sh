@@ -1,7 +1,7 @@
 #!/bin/sh
 # Written by `ctxguard install`. It starts the real program behind a guard, or else alone.
 ctxguard_name=@NAME@ ctxguard_python=@PYTHON@ ctxguard_confdir=@CONFDIR@ ctxguard_found_in=@FOUND_IN@
-ctxguard_real= ctxguard_again= ctxguard_path=
+ctxguard_real= ctxguard_again= ctxguard_path= ctxguard_whole_path=$PATH
 
 # VS Code names its own copy of the program as the first argument.
 case ${1-} in
@@ -18,7 +18,7 @@ ctxguard_consider() {
     esac
 }
 
-# The agent gets a PATH without the wrappers, so that no other shim on it leads back here.
+# An unguarded program gets a PATH without the wrappers. A guarded one gets all of it back.
 ctxguard_rest=$PATH:
 while [ -n "$ctxguard_rest" ]; do
     ctxguard_folder=${ctxguard_rest%%:*} ctxguard_rest=${ctxguard_rest#*:}
@@ -45,8 +45,8 @@ try:
 except Exception as error:
     print(f"ctxguard: warning: running unguarded: {error}", file=sys.stderr)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvp("env", ["env", *sys.argv[2:]])
-sys.exit(wrapped())' "$ctxguard_confdir" "$ctxguard_real" "$@"
+    os.execvp("env", ["env", *sys.argv[3:]])
+sys.exit(wrapped(sys.argv.pop(1)))' "$ctxguard_whole_path" "$ctxguard_confdir" "$ctxguard_real" "$@"
 fi
 echo "ctxguard: warning: running unguarded: ctxguard is gone. To end this warning, delete ${0%/*}" >&2
 exec "$ctxguard_real" "$@"

@@ -14,6 +14,8 @@ from context_guard.cli import system
 
 SIGN = ".ctxguard"
 """A folder that holds a file of this name holds wrappers. They look for it too."""
+STARTED_VARIABLE = "AGENTS_STARTED_BY_CTXGUARD"
+"""The programs that wrappers have started. One that leads back to a wrapper is skipped."""
 _MARK = b"Written by `ctxguard install`"
 _SUFFIX = ".cmd" if system.WINDOWS else ""
 
@@ -24,6 +26,10 @@ def folder_in(confdir: Path) -> Path:
 
 def path_of(confdir: Path, name: str) -> Path:
     return folder_in(confdir) / f"{name}{_SUFFIX}"
+
+
+def name_of(path: Path) -> str:
+    return path.stem if system.WINDOWS else path.name
 
 
 def installed(confdir: Path) -> list[Path]:
@@ -45,7 +51,7 @@ def stands_for(command: str) -> bool:
 
 def real_program(command: str) -> str | None:
     folders = (folder for folder in os.get_exec_path() if not Path(folder, SIGN).exists())
-    return shutil.which(Path(command).stem, path=os.pathsep.join(folders))
+    return shutil.which(name_of(Path(command)), path=os.pathsep.join(folders))
 
 
 def text_for(confdir: Path, name: str) -> bytes:

@@ -13,6 +13,8 @@ from context_guard.proxy.addon import ContextGuard
 from context_guard.proxy.catalog import asks_for_catalog
 
 _DISTRUST = "The client does not trust", "Certificate verify failed"
+_CHALLENGE_HEADERS = "cf-mitigated", "x-vercel-mitigated", "x-amzn-waf-action"
+_FORBIDDEN = 403
 
 
 class RunGuard(ContextGuard):
@@ -37,10 +39,19 @@ class RunGuard(ContextGuard):
         """The agent may know of a CA that the guard does not. Its next try is tunnelled."""
         address = data.context.server.address
         if address and any(sign in (data.conn.error or "") for sign in _DISTRUST):
-            self._left_alone.add(address)
-            self._warn(f"{address[0]} was left unguarded, since a certificate was not trusted.")
+            self._leave_alone(address, "a certificate was not trusted")
 
     tls_failed_client = tls_failed_server
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        """A bot check judges the guard's handshake. The agent's retry makes its own."""
+        address = flow.request.host, flow.request.port
+        if flow.client_conn.tls and flow.response and _is_bot_check(flow.response):
+            self._leave_alone(address, "it answered the guard with a bot check")
+            flow.kill()
+            flows.close(flow, flow.client_conn)
+        else:
+            super().responseheaders(flow)
 
     async def request(self, flow: http.HTTPFlow) -> None:
         read = api_for(flows.path_of(flow.request)) or asks_for_catalog(flow.request)
@@ -61,8 +72,19 @@ class RunGuard(ContextGuard):
     def client_disconnected(self, client: connection.Client) -> None:
         self._from_a_tool.pop(client.id, None)
 
+    def _leave_alone(self, address: connection.Address, cause: str) -> None:
+        self._left_alone.add(address)
+        self._warn(f"{address[0]} was left unguarded, since {cause}.")
+
     async def _is_tool(self, client: connection.Client) -> bool:
         if self._agent and client.id not in self._from_a_tool:
             is_tool_at, port = self._dependants.is_tool_at, client.peername[1]
             self._from_a_tool[client.id] = await asyncio.to_thread(is_tool_at, port, self._agent)
         return self._from_a_tool.get(client.id, False)
+
+
+def _is_bot_check(response: http.Response) -> bool:
+    headers = response.headers
+    a_page = response.status_code == _FORBIDDEN and "html" in headers.get("content-type", "")
+    challenged = any(headers.get(name) in ("challenge", "captcha") for name in _CHALLENGE_HEADERS)
+    return challenged or (a_page and headers.get("server") == "cloudflare")

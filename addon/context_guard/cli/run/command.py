@@ -18,6 +18,7 @@ from context_guard.cli.run.way_out import WayOut
 from context_guard.cli.setup import Problem, Setup
 from context_guard.clients import agent_named
 from context_guard.clients.program import Additions, Launch
+from context_guard.settings.model import Settings, validated
 from context_guard.settings.places import state_path
 from context_guard.store.lookup import RUN_VARIABLE
 
@@ -32,10 +33,11 @@ def run(
     specs: Sequence[str] = (),
     label: str = "",
     *,
-    forgiven: type[Exception] = OSError,
+    wrapped: bool = False,
 ) -> int:
-    """After an error that is `forgiven`, the command runs unguarded."""
+    """Behind a wrapper no error keeps the command from running, and only news is told."""
     _occupy_closed_streams()
+    forgiven = Exception if wrapped else OSError
     try:
         guarded = _Run(setup, command, hosts, [*specs], label)
     except forgiven as error:
@@ -43,7 +45,7 @@ def run(
     try:
         code = launching.wait_for(guarded.command, guarded.environ, guarded.supervisor.watch_over)
     finally:
-        lines = guarded.finish()
+        lines = guarded.finish(only_news=wrapped)
     for line in lines:
         system.say(line)
     return code
@@ -65,17 +67,19 @@ class _Run:
             shutil.rmtree(self._scratch)
             raise
 
-    def finish(self) -> list[str]:
+    def finish(self, *, only_news: bool) -> list[str]:
         supervisor = self.supervisor
         leaving, tally = supervisor.finish(), supervisor.tally
         lines = [f"warning: {text}" for text in dict.fromkeys(supervisor.warnings)]
-        if leaving and leaving.stays_for:
+        if not (leaving and leaving.stays_for):
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        elif not only_news:
             users = _listed(leaving.stays_for)
             lines.append(f"the guard stays on port {supervisor.port} while it is used by {users}")
-        else:
-            shutil.rmtree(self._scratch, ignore_errors=True)
         if supervisor.briefing.tunnels:
             return [*lines, "traffic passed unguarded from then on"]
+        if only_news and not tally.is_news:
+            return lines
         if not tally.requests and not (leaving.enabled if leaving else self._enabled):
             return [*lines, "disabled, so nothing was guarded"]
         return [*lines, *tally.explanations(), str(tally)]
@@ -86,6 +90,7 @@ class _Run:
         # What the user has to mend is reported here, before the command has the terminal.
         resolved, given = setup.settings(), [spec.partition("=")[::2] for spec in specs]
         options, self._enabled = setup.guard_options(), resolved.settings.enabled
+        self._hosts += map(parse_host, _named_hosts(resolved.settings, given))
         WayOut(theirs)
         if agent and (obstacle := agent.obstacle(launch)):
             raise OSError(obstacle)
@@ -110,11 +115,18 @@ class _Run:
         ours = (
             environment.for_agent(*route, agent) if agent else environment.for_any_command(*route)
         )
-        self.environ = os.environ | ours | {RUN_VARIABLE: scratch.name}
+        run = {RUN_VARIABLE: scratch.name, launching.AGENT_VARIABLE: agent.command if agent else ""}
+        self.environ = os.environ | ours | run
         if agent:
             status = _status_command(state_path(options, os.environ, confdir))
             extra = agent.extra_arguments(launch, Additions(ours, status))
             self.command = [self.command[0], *extra, *launch.arguments]
+
+
+def _named_hosts(settings: Settings, given: list[tuple[str, str]]) -> Sequence[str]:
+    """A `--set` reaches the settings only once the guard is running, which is too late."""
+    words = [value for option, value in given if option == "ctxguard_hosts"]
+    return validated("hosts", words, "option ctxguard_hosts") or settings.hosts
 
 
 def _listed(names: list[str]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from shlex import quote
 
 from context_guard.cli import system
+from context_guard.cli.install.wrappers import STARTED_VARIABLE
 from context_guard.cli.run import trust
 from context_guard.cli.run.hosts import Host, exemptions, exempts
 from context_guard.clients.program import Program
@@ -27,10 +28,15 @@ def for_agent(
     needed = {
         name: value
         for name, value in for_any_command(environ, url, hosts, bundle).items()
-        if name in ("HTTPS_PROXY", "HTTP_PROXY", agent.ca_variable)
+        if name in ("HTTPS_PROXY", "HTTP_PROXY", *agent.ca_variables)
         or (name.lower().endswith("_proxy") and name in environ)
     }
-    return needed if system.WINDOWS else needed | _shell_hooks(environ, needed, bundle.parent)
+    if system.WINDOWS:
+        return needed
+    # The agent's own command lines are no shim, so a wrapper must not skip the program for them.
+    needed |= {STARTED_VARIABLE: environ[STARTED_VARIABLE]} if STARTED_VARIABLE in environ else {}
+    theirs = {name: value for name, value in environ.items() if name != STARTED_VARIABLE}
+    return needed | _shell_hooks(theirs, needed, bundle.parent)
 
 
 def _proxy_variables(environ: Mapping[str, str], url: str, hosts: list[Host]) -> dict[str, str]:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from context_guard.cli.setup import Problem
 from context_guard.clients import PROGRAMS
 from context_guard.clients.program import Launch, Program
+from context_guard.settings import values
 from context_guard.settings.table import bundled_table
 
 
@@ -78,10 +78,8 @@ def parse_host(text: str) -> Host:
 
 
 def _host_in(text: str) -> Host | None:
-    with suppress(ValueError):
-        url = urlsplit(text if "://" in text else f"//{text}")
-        return Host(url.hostname, url.port) if url.hostname else None
-    return None
+    address = values.address(text)
+    return Host(*address) if address else None
 
 
 def variable(environ: Mapping[str, str], name: str) -> str:

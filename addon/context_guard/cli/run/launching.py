@@ -8,6 +8,9 @@ from typing import NoReturn
 
 from context_guard.cli import system
 
+AGENT_VARIABLE = "CONTEXT_GUARD_AGENT"
+"""The known agent that the enclosing run guards. Empty if it guards all that it starts."""
+
 
 def become(command: list[str]) -> NoReturn:
     with _as_a_shell_would(command):

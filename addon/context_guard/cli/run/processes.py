@@ -25,6 +25,11 @@ class Dependants:
         with suppress(psutil.Error):
             self._command = psutil.Process(pid)
 
+    def kill_command(self) -> None:
+        with suppress(psutil.Error):
+            if self._command:
+                self._command.kill()
+
     def note_descendants(self) -> None:
         """Where a process may hide its environment, its descent is all that shows what it has."""
         if system.HIDES_ENVIRONMENTS:

@@ -64,7 +64,8 @@ class Proxy:
         own, tell = self._plan, self._tell
         guard = RunGuard(dependants, own.agent, own.launch, lambda text: tell(Warned(text)))
         folder, label = (wire.label(text, 500) for text in (str(own.launch.folder), own.label))
-        guard.lifecycle.runtime.labels = Labels(folder, label, self._scratch.name)
+        agent = own.agent.command if own.agent else ""
+        guard.lifecycle.runtime.labels = Labels(folder, label, self._scratch.name, agent=agent)
         guard.lifecycle.runtime.on_entry = lambda entry: tell(Passed(entry))
         guard.lifecycle.on_settings = lambda resolved: tell(Configured(pickle.dumps(resolved)))
         return guard

@@ -64,8 +64,10 @@ class Server:
         """Until the command has ended, and with it the last process that has this port."""
         with suppress(ValueError, ConnectionError):
             self._dependants.follow(int(await self._reader.readline()))
-        while not await self._command_has_ended():
+        while not await self._run_has_ended():
             await asyncio.to_thread(self._dependants.note_descendants)
+        # If it still runs, `run` was killed in its place. Its background jobs live on.
+        self._dependants.kill_command()
         for _ in range(_GRACE_CHECKS):
             if not (names := await self._names()):
                 break
@@ -76,7 +78,7 @@ class Server:
             # A process that is just then starting another program shows no environment.
             names = await self._names() or await self._names()
 
-    async def _command_has_ended(self) -> bool:
+    async def _run_has_ended(self) -> bool:
         try:
             await asyncio.wait_for(self._reader.read(), _LINGER_SECONDS)
         except OSError as error:

@@ -20,7 +20,7 @@ _DEEDS = {
 }
 _RESCUE_WOULD_HELP = (
     ". It ended on a request that was refused as too large, and `rescue` would have carried it on:"
-    " ctxguard run --set ctxguard_action=rescue, or ctxguard config set action rescue"
+    " set CTXGUARD_ACTION=rescue, or run: ctxguard config set action rescue"
 )
 
 
@@ -50,6 +50,18 @@ class Tally:
             self._cued.remove(entry.thread)
             self.deeds["compacted"] += 1
 
+    @property
+    def is_news(self) -> bool:
+        """The guard stepped in, or could have if the user had let it."""
+        return bool(self._cued or self._advice or any(self.deeds[deed] for deed in _DEEDS))
+
+    @property
+    def _advice(self) -> str:
+        reason = self.last.reason if self.last else ""
+        if reason.endswith(BEARER_HINT):
+            return BEARER_HINT
+        return _RESCUE_WOULD_HELP if reason == Reason.RESCUE_WOULD_HELP else ""
+
     def explanations(self) -> Iterator[str]:
         for told in story.events(self.explained):
             losses, more = told["losses"][:_MOST_LOSSES], len(told["losses"][_MOST_LOSSES:])
@@ -73,13 +85,8 @@ class Tally:
         ]
         if self._cued:
             done.append("asked for a compaction that did not come")
-        told = (
-            f"{use} in {counted(self.requests, 'request')}; {', '.join(done) or 'did not step in'}"
-        )
-        reason = self.last.reason if self.last else ""
-        if reason.endswith(BEARER_HINT):
-            return told + BEARER_HINT
-        return told + _RESCUE_WOULD_HELP if reason == Reason.RESCUE_WOULD_HELP else told
+        deeds = ", ".join(done) or "did not step in"
+        return f"{use} in {counted(self.requests, 'request')}; {deeds}{self._advice}"
 
 
 def _times(count: int) -> str:

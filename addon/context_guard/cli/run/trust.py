@@ -11,8 +11,7 @@ from context_guard.clients import PROGRAMS
 CA_FILE, KEY_FILE = "mitmproxy-ca-cert.pem", "mitmproxy-ca.pem"
 ROOTS_FILE, BUNDLE_FILE = "roots.pem", "bundle.pem"
 """In a run's own folder: what the user trusts already, and that with the guard's CA."""
-AGENTS_CA_VARIABLES = tuple(dict.fromkeys(program.ca_variable for program in PROGRAMS.values()))
-CA_VARIABLES = *AGENTS_CA_VARIABLES, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"
+CA_VARIABLES = tuple(dict.fromkeys(name for one in PROGRAMS.values() for name in one.ca_variables))
 _ALSO_IF_SET = "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"
 
 
