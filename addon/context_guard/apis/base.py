@@ -30,6 +30,8 @@ OWN_MARK = "ctxguard"
 """In the id or the error of every answer, so that another guard on the way learns nothing."""
 _MOST_TRANSCRIBED = 32 * 2**20
 _OUTPUT = re.compile(rb'"(?:delta|\w*content|text|arguments|thinking)": ?"[^"]|_call"|tool_use"')
+_USAGE = re.compile(rb'(?:input_t|inputT|prompt_t|promptT)oken\w+": ?\d')
+_UNUSUAL_STOP = re.compile(rb'(?i)(?:reason|refusal)": ?"(?!stop|end_turn|length|max_|")')
 
 
 class Head(Struct, frozen=True):
@@ -67,6 +69,8 @@ class Requests(ABC):
     output_keys: tuple[str, ...]
     """The fields that limit the reply."""
     attachments_in_outputs = True
+    results_follow_calls = True
+    """With nothing in between."""
 
     @abstractmethod
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]: ...
@@ -86,6 +90,10 @@ class Requests(ABC):
     def message(self, text: str) -> Json:
         """An element in the user's role."""
         return {"role": "user", "content": text}
+
+    def with_reasoning(self, reply: Json) -> list[Json]:
+        """The first element of a reply, with a placeholder if it has no reasoning."""
+        return [reply]
 
     def joined(self, elements: list[Json]) -> list[Json]:
         """The messages that a fold has made neighbours, in an order that the API accepts."""
@@ -134,6 +142,14 @@ class Reader(ABC):
     def has_output(self) -> bool:
         """The model has begun to write, or a hosted tool to run."""
         return bool(_OUTPUT.search(self.transcript.whole or b""))
+
+    def ended_as_usual(self, ending: bytes) -> bool:
+        """It gave its usage, and no odd reason for stopping, such as a content filter."""
+        reply = self.events_so_far() + ending
+        return bool(_USAGE.search(reply)) and not _UNUSUAL_STOP.search(reply)
+
+    def events_so_far(self) -> bytes:
+        return self.transcript.kept
 
     @abstractmethod
     def event(self, event: Json) -> Outcome | None:

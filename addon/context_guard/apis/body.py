@@ -76,6 +76,10 @@ class Body(Struct, frozen=True, dict=True):
     def element(self, at: int) -> Json:
         return wire.parse_object(self.elements[at])
 
+    def exactly(self, at: int) -> Json:
+        """The same, for an element that is to be written again."""
+        return _exactly(self.elements[at])
+
     def element_of(self, item: int) -> int:
         return bisect_right(self.firsts, item) - 1
 
@@ -123,7 +127,7 @@ class Body(Struct, frozen=True, dict=True):
 
     def contents(self, at: int) -> Sequence[Content]:
         """What each item of one element holds."""
-        return self.api.requests.contents(_exactly(self.elements[at]))
+        return self.api.requests.contents(self.exactly(at))
 
     def content_of(self, item: int) -> Content:
         at = self.element_of(item)
@@ -131,7 +135,7 @@ class Body(Struct, frozen=True, dict=True):
 
     def rewritten(self, at: int, edits: Edits) -> Json | None:
         """None if nothing is left of the element."""
-        element, requests = _exactly(self.elements[at]), self.api.requests
+        element, requests = self.exactly(at), self.api.requests
         return requests.rewrite(element, edits, self.sizer.family) if any(edits) else element
 
     def with_history(self, elements: Sequence[bytes], max_output: int = 0) -> bytes:

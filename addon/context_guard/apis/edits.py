@@ -7,6 +7,8 @@ from context_guard.apis.sizer import CACHE_MARKS, is_attachment, texts
 from context_guard.apis.wire import Json
 
 REMOVED = "[removed by ctxguard]"
+NOT_KEPT = "(not kept)"
+"""Stands for reasoning that the client did not send back."""
 
 Content = str | Json
 """An item's text, or the whole part if it is an image or a file."""

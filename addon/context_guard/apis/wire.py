@@ -48,9 +48,13 @@ def parse(data: bytes, decoder: Decoder[Any] = _ANYTHING) -> Any:
         except MsgspecError:
             # JavaScript clients send half a surrogate pair when they cut a string short. What
             # stands in for it is as long, so that every offset holds for the original too.
-            return decoder.decode(_SURROGATES.sub(lambda m: b"\\ufffd" if m[1] else m[0], data))
+            return decoder.decode(without_lone_surrogates(data))
     except _FAULTS:
         raise Unreadable(_NOT_JSON) from None
+
+
+def without_lone_surrogates(data: bytes) -> bytes:
+    return _SURROGATES.sub(lambda match: b"\\ufffd" if match[1] else match[0], data)
 
 
 def _has_too_many_containers(data: bytes) -> bool:

@@ -24,7 +24,7 @@ from context_guard.core.thresholds import Action
 from context_guard.core.verdict import Verdict
 from context_guard.estimate.text import text_tokens
 
-RETRYING = "ctxguard is shortening the history so that it fits"
+RETRYING = "ctxguard is editing the history, so send it again"
 _REFERENCED_FILES = "--- Content from referenced files ---"
 """Gemini CLI and its forks put this between a message and the files that it names with an @."""
 _PROMPT = {Part.INSTRUCTIONS, Part.USER}

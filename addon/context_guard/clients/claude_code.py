@@ -13,13 +13,23 @@ from context_guard.clients import base
 from context_guard.clients.base import Client, Occasion
 from context_guard.clients.claude_code_program import ClaudeCodeProgram
 from context_guard.core.items import FROM_THE_MODEL, Part
+from context_guard.core.mends import Defect
 from context_guard.core.model import Habits, Kind, Origin, Request, Unit
 from context_guard.core.thresholds import Action
 
 _HABITS = Habits(
     recovers_alone=True,
     turns_between_compactions=3,
-    mends=frozenset({Unit.PAGES, Unit.IMAGE_PIXELS, Unit.IMAGE_BYTES}),
+    mends=frozenset(
+        {
+            Unit.PAGES,
+            Unit.IMAGE_PIXELS,
+            Unit.IMAGE_BYTES,
+            Defect.REASONING,
+            Defect.NEW_IMAGE,
+            Defect.IDS,
+        }
+    ),
 )
 _CLASSES = {"main": Kind.TURN, "subagent": Kind.TURN, "compaction": Kind.COMPACTION}
 _SUMMARY_OPENING = "CRITICAL: Respond with TEXT ONLY"

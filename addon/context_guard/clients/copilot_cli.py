@@ -9,8 +9,10 @@ from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import CuedByError, Words
 from context_guard.clients.program import Additions, Launch, Program
+from context_guard.core.mends import Defect
 from context_guard.core.model import Habits, Kind, Request
 
+_HABITS = Habits(recovers_alone=True, mends=frozenset({Defect.IDS}))
 _OWN_PROMPT = "You are the GitHub Copilot CLI"
 _SUMMARY_PROMPT = "Please create a detailed summary of the conversation so far. The history is"
 _CLOCK = re.compile(r"\A<current_datetime>.*?</current_datetime>")
@@ -48,7 +50,7 @@ class CopilotCli(CuedByError):
         # Its headers, such as `x-initiator`, are those of every program that talks to Copilot.
         if not body.system.startswith(_OWN_PROMPT):
             return None
-        claimed = self.unnamed(body, request, Habits(recovers_alone=True))
+        claimed = self.unnamed(body, request, _HABITS)
         compacts = head.headers.get("x-interaction-type") == "conversation-compaction"
         return replace(claimed, kind=Kind.COMPACTION) if compacts else claimed
 

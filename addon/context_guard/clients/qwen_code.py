@@ -6,8 +6,10 @@ from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import CuedByError, Words
 from context_guard.clients.program import Program
+from context_guard.core.mends import Defect
 from context_guard.core.model import Habits, Kind, Request
 
+_HABITS = Habits(recovers_alone=True, mends=frozenset({Defect.NEW_IMAGE, Defect.IDS}))
 _OWN_PROMPT = "You are Qwen Code"
 _SUMMARY_PROMPT = "You are the component that summarizes a conversation"
 _MEMORY_PROMPT = "You are now acting as the managed memory"
@@ -41,7 +43,7 @@ class QwenCode(CuedByError):
         by_prompt = body.system.startswith((_OWN_PROMPT, _SUMMARY_PROMPT, _MEMORY_PROMPT))
         if not (by_prompt or head.headers.get("user-agent", "").startswith("QwenCode/")):
             return None
-        claimed = self.unnamed(body, request, Habits(recovers_alone=True))
+        claimed = self.unnamed(body, request, _HABITS)
         return (
             replace(claimed, kind=Kind.SIDE) if body.system.startswith(_MEMORY_PROMPT) else claimed
         )

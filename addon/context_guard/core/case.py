@@ -19,7 +19,6 @@ MOST_RETRIES = 3
 _STRICT_CUE_GAP = 10
 _KEPT_BY_A_COMPACTION = Part.INSTRUCTIONS, Part.DEFINITION, Part.USER
 _MOSTLY = 0.75
-_SERVER_ERROR = 500
 _NOT_FOR_COMPACTING = *ON_ONE_ITEM, Unit.PAGES, Unit.RATE, Unit.OUTPUT
 
 
@@ -102,9 +101,9 @@ class Case:
     @property
     def client_tries_first(self) -> bool:
         """A server's fault may pass, and an unknown program may have its own way out."""
-        refusal, again = self.verdict.refusal, self.verdict.attempt.refusal is not None
-        servers_fault = bool(refusal and refusal.original and refusal.original[0] >= _SERVER_ERROR)
-        return not again and (servers_fault or self.passes_first_refusal or self.asks_first)
+        fleeting = bool(self.verdict.refusal and self.verdict.refusal.fleeting)
+        first = self.first_of_its_kind and not self.verdict.attempt.tries
+        return first and (fleeting or self.passes_first_refusal or self.asks_first)
 
     # What was refused.
 

@@ -7,14 +7,18 @@ guard's own estimate first, and one odd reply changes nothing for other threads.
 from context_guard.core.items import Part, totals, typed_message
 from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit, Limits, least_output
 from context_guard.core.losses import Excess
+from context_guard.core.mends import Defect
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Refusal, Reply, Unit, Usage
+from context_guard.core.model import Failure, Kind, Refusal, Reply, Unit, Usage
 from context_guard.core.thread import Thread
 from context_guard.core.truncation import Plateau, Truncated, cut_to_size, lost_its_text
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Scope, Windows
 
 _ROUND = 256
+_SMALLEST_FIGURE = 4000
+"""Years and error codes are smaller."""
+_SAME_SIZE, _SURELY_BELOW = 0.08, 0.7
 _IMAGE_FRAMING = 300
 _FITS_STATED = 0.95
 _FITS_UNSTATED = 0.85
@@ -46,8 +50,42 @@ def figures_agree(verdict: Verdict, refusal: Refusal) -> bool:
     return bool(refusal.limit and FITS * refusal.limit < size < 2 * refusal.limit)
 
 
+def of_a_whole_history(error: Refusal | Failure) -> Refusal | Failure:
+    """If the guard has cut nothing, stale reasoning is a defect of the client's."""
+    if isinstance(error, Failure) or error.unit is not Unit.STALE_REASONING:
+        return error
+    said, defects = "its reasoning is bound to another conversation", (Defect.REASONING,)
+    return Failure(invalid=True, message=said, defects=defects, original=error.original)
+
+
+def suspicion(verdict: Verdict, error: Failure) -> Refusal | None:
+    """An error with no word for size may still give a figure that fits, or come near the window."""
+    size, window = verdict.sent_tokens, verdict.window_tokens
+    near_window = error.bare and window and size > FITS * window
+    fits = any(
+        abs(figure - size) < _SAME_SIZE * size
+        or (size / 2 < figure < size / FITS and not (figure % 1000 and figure % 1024))
+        for figure in error.figures
+        if figure >= _SMALLEST_FIGURE
+    )
+    suspected = Refusal(certain=False, original=error.original, fleeting=error.fleeting)
+    return suspected if near_window or fits else None
+
+
+def figures_disagree(verdict: Verdict, refusal: Refusal) -> bool:
+    size = verdict.size_in(refusal.unit) + refusal.output
+    return bool(refusal.limit and size < _SURELY_BELOW * refusal.limit)
+
+
 def weigh_refusal(windows: Windows, verdict: Verdict, refusal: Refusal, now: float) -> Refusal:
     """Learns from a refusal as far as it can be believed, and returns what it really means."""
+    asked = verdict.max_output or verdict.request.max_output
+    if (
+        refusal.unit is Unit.RATE
+        and asked
+        and (refusal.size or 0) > verdict.sent_tokens + asked / 2
+    ):
+        return refusal._replace(output=asked)  # Its figure counts the reply that was asked for.
     if refusal.unit is not Unit.TOKENS:
         return refusal
     tokens, scope, thread = verdict.sent_tokens, Scope.of(verdict.request), verdict.thread_id
@@ -75,7 +113,8 @@ def limits_shown(verdict: Verdict, refusal: Refusal) -> Limits:
     unit, stated, asked = refusal.unit, refusal.limit, verdict.request.max_output
     if stated and refusal.output and asked:  # The reply can give way before any input does.
         for_input = verdict.estimated(stated - least_output(stated, asked))
-        limit = Limit(Unit.TOKENS, for_input, fits=_FITS_STATED, stated=stated)
+        on_input = unit if unit in IN_TOKENS else Unit.TOKENS
+        limit = Limit(on_input, for_input, fits=_FITS_STATED, stated=stated)
         return limit, Limit(Unit.OUTPUT, stated, stated=stated)
     if unit is Unit.STALE_REASONING:
         return (Limit(unit, 0),)
@@ -117,7 +156,7 @@ def _share_that_fits(verdict: Verdict, unit: Unit) -> float:
 
 def excess_shown(verdict: Verdict, refusal: Refusal) -> Excess:
     """The backend's own figures, where it gives them."""
-    unit = Unit.OUTPUT if refusal.output else refusal.unit
+    unit = Unit.OUTPUT if refusal.output and refusal.unit is not Unit.RATE else refusal.unit
     in_tokens = refusal.tokens and refusal.tokens + refusal.output
     return Excess(str(unit), refusal.limit, refusal.size or in_tokens or verdict.size_in(unit))
 

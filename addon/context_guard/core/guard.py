@@ -2,9 +2,9 @@
 
 `measure` sizes a request and finds its limits. Once it has been shortened to those, `decide` asks
 the policy what to do with it. If it goes upstream, `on_reply` learns from its acceptance, or else a
-`Setback` learns from its refusal and asks the policy again. The guard only joins the parts:
-`Threads` finds the thread, `Windows` knows the models, `evidence` says how far a reply is believed,
-and each thread keeps its own state.
+`Setback` learns from its refusal and asks the policy again. A `Rejection` looks for a mend. The
+guard only joins the parts: `Threads` finds the thread, `Windows` knows the models, `evidence` says
+how far a reply is believed, and each thread keeps its own state.
 """
 
 from collections.abc import Callable, Set
@@ -12,16 +12,18 @@ from collections.abc import Callable, Set
 from msgspec.structs import replace
 
 from context_guard.core import evidence, measuring
-from context_guard.core.attempts import Attempts
+from context_guard.core.attempts import Attempts, Trial
 from context_guard.core.case import Case
 from context_guard.core.items import FROM_THE_MODEL, TokensByKind
 from context_guard.core.lessons import replaced
 from context_guard.core.limits import FITS, Limit
 from context_guard.core.losses import Shortened
+from context_guard.core.mends import Mends
 from context_guard.core.meter import Anchor
-from context_guard.core.model import Kind, Reply, Request, Unit, Usage
+from context_guard.core.model import Failure, Kind, Reply, Request, Unit, Usage
 from context_guard.core.policy import ON_REQUEST, decide
 from context_guard.core.progress import Ask
+from context_guard.core.rejection import Rejection
 from context_guard.core.setback import Preview, Setback
 from context_guard.core.thread import Thread
 from context_guard.core.threads import Threads
@@ -58,7 +60,7 @@ class Guard:
         if not (window and (window.enforced or window.source is Source.OVERRIDE)):
             # Another thread has shown that the server no longer cuts what it is sent.
             lessons.limits = tuple(limit for limit in lessons.limits if not limit.silent)
-        return measuring.measure(
+        verdict = measuring.measure(
             request,
             thread,
             self.threads.stored_for(request),
@@ -67,6 +69,11 @@ class Guard:
             window,
             now,
         )
+        return replace(verdict, trial=self._running_trial(request, thread))
+
+    def mends_for(self, request: Request, thread: Thread) -> Mends:
+        trial = self._running_trial(request, thread)
+        return trial.mends if trial else thread.lessons_of(request).mends
 
     def decide(
         self, whole: Verdict, thread: Thread, shortened: Shortened, possible: Set[Action]
@@ -113,6 +120,9 @@ class Guard:
 
         now = thread.touch(now)
         self._attempts.expect(request, thread.id, now, None)
+        self._attempts.set_trial(request, thread.id, None)
+        if verdict.trial:
+            thread.lessons_of(request).mends = verdict.trial.mends
         compacted = request.kind is Kind.COMPACTION or reply.compacted
         may_be_summary = compacted or verdict.may_be_compaction
         if thread.history_hash and reply.summary_line_hash and may_be_summary:
@@ -137,6 +147,14 @@ class Guard:
         thread = self.thread_of(verdict)
         lessons = thread.lessons_of(verdict.request)
         return Setback(thread, lessons, self.windows, self._attempts, self._preview, possible, now)
+
+    def rejection(self, verdict: Verdict, error: Failure, possible: Set[Action]) -> Rejection:
+        lessons = self.thread_of(verdict).lessons_of(verdict.request)
+        return Rejection(verdict, error, lessons, self._attempts, possible)
+
+    def _running_trial(self, request: Request, thread: Thread) -> Trial | None:
+        trial = self._attempts.trial(request, thread.id)
+        return trial if trial and not trial.failed else None
 
     def _learn_from_acceptance(self, verdict: Verdict, thread: Thread) -> None:
         lessons, attempt = thread.lessons_of(verdict.request), verdict.attempt

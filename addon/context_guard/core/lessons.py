@@ -1,4 +1,4 @@
-"""The limits that one thread has met on one account and model, and how far each is believed.
+"""The limits and the mends of one thread on one account and model, and how far each is believed.
 
 A refusal makes a limit pending. It is kept once a smaller request has been accepted, and tested
 when the thread outgrows it. It is lifted as soon as the backend accepts a request that is over it.
@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from context_guard.core.attempts import Attempt
 from context_guard.core.items import count_replies
 from context_guard.core.limits import ESTIMATED, FITS, IN_TOKENS, Limit, Limits
+from context_guard.core.mends import Mends
 from context_guard.core.model import Request, Unit
 
 TRUST_SECONDS = 600
 """How long a limit goes untested once it has been met a second time."""
 _MOST_OF_A_UNIT = 4
-_WITH_THE_REPLY = {Unit.TOKENS, Unit.OUTPUT}
+_WITH_THE_REPLY = {*IN_TOKENS, Unit.OUTPUT}
 
 Sizes = Callable[[Unit], int]
 """A request's size, as limits count it."""
@@ -38,10 +39,18 @@ class Lessons:
     """How many replies the request held whose refusal has just been passed on."""
     falls_back: bool = False
     """After a refusal the program got its reply elsewhere, so it needs its refusals."""
+    mends: Mends = ()
+    left_to_client: str = ""
+    """What the last error was about, if it was passed on for the client to deal with first."""
+    came_back_empty: bool = False
+    """A reply was empty, and it is not yet settled whether its size was the cause."""
+    suspicion_failed: bool = False
+    """Since the last accepted request, a shorter one has met the same error."""
 
     def on_request(self, request: Request, premise: tuple[int, float]) -> None:
         if self.premise not in (None, premise):
             self.forget()
+            self.mends = ()
         self.premise = premise
         if self.refused_at_reply is not None:
             # A reply that the guard did not see can only have come from another model.
@@ -79,7 +88,9 @@ class Lessons:
             for limit in self.limits
             if limit.silent or limit.unit is Unit.STALE_REASONING or sizes(limit.unit) <= limit.size
         )
-        self.pending, self.edit_rejected = (), False
+        self.pending, self.left_to_client = (), ""
+        self.came_back_empty &= self.doubted
+        self.edit_rejected = self.suspicion_failed = False
         for unit in Unit.TOKENS, Unit.BYTES:
             before = 0 if doubtful and not self.doubted else self.accepted.get(unit, 0)
             self.accepted[unit] = max(before, sizes(unit))

@@ -18,9 +18,9 @@ class Excess(NamedTuple):
 
 class Loss(NamedTuple):
     what: str
-    """cut, dropped, folded, lowered, or recalled for one that the model has got back."""
+    """cut, dropped, folded, lowered, mended, or recalled for one that the model has got back."""
     kind: str
-    """The name of the item's `Part` in lower case, or "steps", or "reply"."""
+    """The name of the item's `Part` in lower case, or "steps", "reply" or a `Defect`."""
     tool: str
     first_step: int
     """The model's replies are numbered from 1. What comes before the first is step 0."""

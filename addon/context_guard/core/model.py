@@ -11,6 +11,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from context_guard.core.items import Item, Part, TokensByKind
+from context_guard.core.mends import Defect
+
+_NEXT_TO_NOTHING = 4
 
 
 class Kind(StrEnum):
@@ -39,8 +42,8 @@ class Habits(NamedTuple):
     """It aborts if compactions keep coming closer together than this."""
     summarises_unseen: bool = False
     """When cued, it summarises what the model has not seen yet, rather than sending it whole."""
-    mends: frozenset["Unit"] = frozenset()
-    """The kinds of refusal after which it takes the cause out of its history by itself."""
+    mends: frozenset["Unit | Defect"] = frozenset()
+    """The kinds of error after which it takes the cause out of its history by itself."""
     counts_low: bool = False
     """It goes by usage that leaves out reasoning, so its own compaction can always be too late."""
 
@@ -180,6 +183,12 @@ class Reply(Struct, frozen=True):
         """The usage, if it measures the context."""
         return self.usage if self.usage and self.usage.input and not self.several_passes else None
 
+    @property
+    def is_empty(self) -> bool:
+        """It holds no more than the framing of a message, and next to nothing was billed."""
+        billed = self.usage.total if self.usage else 0
+        return max(billed, self.by_kind.total) <= _NEXT_TO_NOTHING and not self.summary_line_hash
+
 
 class Unit(StrEnum):
     """What a request can have too much of. Shortening sees to them in this order."""
@@ -221,6 +230,8 @@ class Refusal(NamedTuple):
     """Its size in any other unit, as stated."""
     original: tuple[int, bytes] | None = None
     """The status and body that it came with over HTTP."""
+    fleeting: bool = False
+    """It looks like a fault of the server's, which may pass by itself."""
 
     @property
     def room(self) -> int | None:
@@ -237,6 +248,13 @@ class Failure(NamedTuple):
     """The backend found fault with the request, and not with its size or its sender."""
     message: str = ""
     """What it said, without what it quoted of the request."""
+    defects: tuple[Defect, ...] = ()
+    """Those that it may be about."""
+    bare: bool = False
+    """It names no cause at all."""
+    figures: tuple[int, ...] = ()
+    original: tuple[int, bytes] | None = None
+    fleeting: bool = False
 
 
 Outcome = Reply | Refusal | Failure

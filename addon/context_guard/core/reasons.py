@@ -61,6 +61,18 @@ class Reason(StrEnum):
     IMAGE_REJECTED = "the backend takes no image in a tool's output"
     STILL_HOLDS = "its limit was tested, and still holds"
 
+    # For an error about one item.
+    MAY_BE_MENDED = "its history has a defect that can be mended"
+    MEND_NEEDS_HISTORY = "only the whole history can show a defect"
+    OWN_WAY_OUT = "its history has a defect, and the client may have its own way out"
+    NOT_MENDED = "its history has a defect, and mending is turned off"
+    SIGNED = "its history has a defect, which could be mended only with a bearer token for AWS"
+    MENDS_FAILED = "its history was mended, and the backend still rejects it"
+    SEALED_SUMMARY = (
+        "the backend cannot read the summary that holds this thread's past. "
+        "Go back to the account or provider that wrote it, or start a new session"
+    )
+
     # For an error that only speaks of size.
     MAY_BE_SIZE = "the error may be about its size"
     CLIENT_TRIES_FIRST = "the error may be about its size, and the client's own retry comes first"

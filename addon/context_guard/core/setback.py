@@ -43,14 +43,13 @@ class Setback:
             return self._after_test(replace(verdict, refusal=refusal))
         if refusal.tokens and refusal.tokens < 2 * verdict.estimate:
             verdict = replace(verdict, sent_tokens=refusal.tokens)  # The backend's count wins.
+        if not refusal.certain and evidence.figures_disagree(verdict, refusal):
+            return verdict
         if self.lessons.doubted or evidence.figures_agree(verdict, refusal):
             refusal = refusal._replace(certain=True)
         refusal = evidence.weigh_refusal(self.windows, verdict, refusal, self.now)
-        edited = self.thread.was_shortened or verdict.is_edited
-        if verdict.request.kind is Kind.SIDE or (
-            refusal.unit is Unit.STALE_REASONING and not edited
-        ):
-            return verdict  # No change of the guard's is to blame for that reasoning.
+        if verdict.request.kind is Kind.SIDE:
+            return verdict
         self.thread.touch(self.now)
         return (self._on_certainty if refusal.certain else self._on_suspicion)(verdict, refusal)
 
@@ -72,6 +71,10 @@ class Setback:
         # The first time, the client gets the refusal that it would have had alone.
         if (refusal := verdict.attempt.refusal) and refusal.certain:
             return self._decided(self._case(replace(verdict, refusal=refusal), first_refusal=True))
+        if refusal and refusal.original:
+            self.lessons.suspicion_failed = True
+            decision = Decision(Action.FORWARD, Reason.EDIT_REJECTED)
+            return replace(verdict, refusal=refusal, decision=decision)
         self._expect(verdict, Attempt(1, unedited=True))  # The backend has to repeat it.
         return self._again(verdict, Reason.EDIT_REJECTED)
 
@@ -112,15 +115,25 @@ class Setback:
         shown = tuple(
             one._replace(reach=Reach.SEEN) for one in evidence.limits_shown(verdict, error)
         )
-        plausible = self.lessons.is_new_size(verdict.counted, error.unit)
-        refused, can_shorten = _refused(verdict, error), plausible and self._can_fit(verdict, shown)
-        case = self._case(refused, first_refusal=not verdict.limits, can_shorten=can_shorten)
+        lessons, refused = self.lessons, _refused(verdict, error)
+        # A retry is smaller than what was accepted, and is suspected all the same.
+        is_new = verdict.attempt.tries or lessons.is_new_size(verdict.counted, error.unit)
+        case = self._case(
+            refused,
+            first_refusal=not verdict.limits,
+            first_of_its_kind=lessons.left_to_client != error.unit,
+            can_shorten=bool(
+                is_new and not lessons.suspicion_failed and self._can_fit(verdict, shown)
+            ),
+        )
         decision = decide(ON_SUSPICION, case)
         if decision.action is Action.RETRY:
             self._expect(verdict, _next_attempt(refused, shown))
             return replace(refused, decision=decision)
-        waits = decision.reason is Reason.CLIENT_TRIES_FIRST
-        self._expect(verdict, Attempt(refusal=error) if waits else None)
+        self._expect(verdict, None)
+        lessons.suspicion_failed |= bool(verdict.attempt.tries)
+        if decision.reason is not Reason.NOT_ITS_SIZE:
+            lessons.left_to_client = error.unit
         return replace(verdict, decision=decision)
 
     def _after_test(self, verdict: Verdict) -> Verdict:

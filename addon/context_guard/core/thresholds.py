@@ -29,7 +29,7 @@ class Action(StrEnum):
     COMPACT = "compact"
     """The guard sends the cue: the reply that makes this agent compact and carry on."""
     RETRY = "retry"
-    """The client is made to send a refused request again, to be shortened on the way."""
+    """The client is made to send a request again, to be shortened or mended on the way."""
     REWORD = "reword"
     """A refusal is put in the wording that the client recovers from."""
     OVERFLOW = "overflow"
@@ -42,6 +42,8 @@ CUES = Action.COMPACT, Action.REWORD
 
 SHORTENED = "fit"
 """In the ledger, the action on a request that was shortened anew, and then forwarded."""
+MENDED = "mend"
+"""The same for one that was mended anew."""
 
 
 class Thresholds(NamedTuple):

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from context_guard.core.attempts import Attempt
+from context_guard.core.attempts import Attempt, Trial
 from context_guard.core.items import ATTACHMENTS, Item, Part, TokensByKind
 from context_guard.core.limits import ESTIMATED, IN_TOKENS, NEWEST, SIZE_OF, Limit, Limits, size_of
 from context_guard.core.losses import Excess, Loss
-from context_guard.core.model import Refusal, Request, Sender, Unit
+from context_guard.core.model import Failure, Refusal, Request, Sender, Unit
 from context_guard.core.reasons import BEARER_HINT, Decision, Reason
 from context_guard.core.thresholds import Action, Level, Thresholds
 from context_guard.core.tools import TokensByTool
@@ -73,12 +73,21 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The guard has asked for a compaction since the thread last shrank."""
     newly_shortened: bool = False
     refusal: Refusal | None = None
+    trial: Trial | None = None
+    """The new mends that it goes with."""
+    rejection: Failure | None = None
+    """An error about one of its items."""
     excess: Excess | None = None
     """The limit for which it was refused or newly shortened."""
     losses: tuple[Loss, ...] = ()
     """What it has newly lost."""
     signature_in_the_way: bool = False
-    """It was refused, and would be shortened to fit if it were not signed."""
+    """It was refused, and would be edited if it were not signed."""
+
+    @property
+    def changes(self) -> tuple[Loss, ...]:
+        """All that is new about it."""
+        return *(self.trial.changes if self.trial else ()), *self.losses
 
     @property
     def bearer_hint(self) -> str:
@@ -90,6 +99,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
         (action, reason), most = self.decision, self.thresholds.hard_tokens
         if self.newly_shortened and self.excess and not self.refusal:
             return f"it had too many {self.excess.on}"
+        if self.trial and not (self.refusal or self.rejection) and action is Action.FORWARD:
+            return "the backend had rejected its history"
         stopped = action in (Action.PAUSE, Action.COMPACT) and not self.refusal
         past = stopped and most and self.meter_tokens >= most
         return (

@@ -1,6 +1,7 @@
 """The words for a limit that was met and for what it cost. Every view uses these."""
 
 from context_guard.core.losses import Excess, Loss
+from context_guard.core.mends import Defect
 from context_guard.core.model import Unit
 from context_guard.core.windows import Source
 from context_guard.display.words import rounded
@@ -13,6 +14,19 @@ _SUBJECTS = {
     "call": "a call's arguments",
     "image": "an image",
     "file": "a file",
+}
+_MENDS: dict[str, str] = {
+    Defect.SURROGATE: "replaced half of a character",
+    Defect.BROKEN_IMAGE: "retyped or replaced a broken image",
+    Defect.NEW_IMAGE: "replaced the newest images with a marker",
+    Defect.ANY_IMAGE: "replaced every image with a marker",
+    Defect.REASONING: "dropped the reasoning",
+    Defect.ARGUMENTS: "wrapped arguments that are not JSON",
+    Defect.BLANK: "dropped blank text",
+    Defect.PAIRING: "gave each call a result, and quoted any result with no call",
+    Defect.IDS: "renamed or dropped ids",
+    Defect.NO_REASONING: "added a placeholder for reasoning",
+    Defect.NO_SIGNATURE: "added Google's placeholder for a signature",
 }
 _WINDOW_TOO_LARGE_BELOW = 0.95
 
@@ -40,6 +54,8 @@ def lines(entry: Entry) -> list[str]:
 
 
 def line(loss: Loss) -> str:
+    if loss.what == "mended":
+        return f"{_MENDS.get(loss.kind, loss.kind)} ({_steps(loss)})"
     if loss.what == "lowered":
         return f"lowered the limit on the reply from {loss.of_tokens:,} to {loss.tokens:,} tokens"
     size = f"{rounded(loss.tokens)} tokens"
@@ -53,11 +69,16 @@ def line(loss: Loss) -> str:
 
 
 def _subject(loss: Loss) -> str:
-    first, last = loss.first_step, loss.last_step
-    steps = f"step {first:,}" if first == last else f"steps {first:,}\N{EN DASH}{last:,}"
     if loss.kind == "steps":
-        return steps
+        return _steps(loss)
     name = _SUBJECTS.get(loss.kind, loss.kind)
     if loss.tool:
         name = f"`{loss.tool}`" if loss.kind == "output" else f"{name} of `{loss.tool}`"
-    return f"{name} ({steps if last else 'before the first step'})"
+    return f"{name} ({_steps(loss)})"
+
+
+def _steps(loss: Loss) -> str:
+    first, last = loss.first_step, loss.last_step
+    if not last:
+        return "before the first step"
+    return f"step {first:,}" if first == last else f"steps {first:,}\N{EN DASH}{last:,}"

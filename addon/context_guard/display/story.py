@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from context_guard.clients.mcp import servers_of
 from context_guard.core.items import KIND_LABELS, TokensByKind
 from context_guard.core.model import Kind
-from context_guard.core.thresholds import SHORTENED, Action
+from context_guard.core.thresholds import MENDED, SHORTENED, Action
 from context_guard.core.tools import TokensByTool
 from context_guard.display import rescues
 from context_guard.display.words import DEEDS, bar
@@ -58,6 +58,12 @@ def event(entry: Entry) -> Event | None:
     if entry.action == SHORTENED:
         what += f" by {entry.shortened:,} tokens" if entry.shortened else ""
         why = rescues.over(excess) if excess else "it would not have fitted"
+    elif entry.action == MENDED:
+        why = f'the backend had said "{entry.explained.said}"'
+    elif entry.outcome == "rejected":
+        answer = "passed that on" if entry.action == Action.FORWARD else what
+        what = "the backend rejected it"
+        why = f'it said "{entry.explained.said}". The guard {answer}: {entry.reason}'
     elif entry.outcome == "overflow":
         cause = f"for its {excess.on}" if excess else "as too large"
         answer = "passed that on" if entry.action == Action.FORWARD else what
@@ -70,7 +76,7 @@ def event(entry: Entry) -> Event | None:
         return None
     if entry.is_compaction:
         ended = "the client compacted"
-        what, why = (f"{what}; {ended}", why) if entry.action == SHORTENED else (ended, "")
+        what, why = (f"{what}; {ended}", why) if entry.action != Action.FORWARD else (ended, "")
     limit = excess._asdict() if excess else None
     told = Event(at=entry.at, tokens=entry.tokens, what=what, why=why, limit=limit, losses=losses)
     return None if entry.kind == Kind.SIDE else told

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from context_guard.core.thresholds import SHORTENED, Action
+from context_guard.core.thresholds import MENDED, SHORTENED, Action
 
 
 class Deed(NamedTuple):
@@ -18,6 +18,7 @@ DEEDS: dict[str, Deed] = {
     Action.REWORD: Deed("reworded", "reworded a refusal"),
     Action.RETRY: Deed("told to retry", "asked the client to retry"),
     SHORTENED: Deed("shortened", "shortened the request"),
+    MENDED: Deed("mended", "mended the history"),
 }
 
 

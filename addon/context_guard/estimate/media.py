@@ -15,6 +15,13 @@ UNKNOWN_IMAGE_TOKENS = 1844
 _MOST_PATCHES_UNSCALED = 10_000
 _PDF_IN_BASE64 = "JVBERi"
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_FORMATS = {
+    "png": re.compile(rb"(?s)\x89PNG.*IEND"),
+    "jpeg": re.compile(rb"(?s)\xff\xd8.*\xff\xd9"),
+    "gif": re.compile(rb"GIF8"),
+    "webp": re.compile(rb"(?s)RIFF....WEBP"),
+    "heic": re.compile(rb"(?s)....ftyphei"),
+}
 _BYTES_PER_PAGE = 50_000
 # Base64 characters to decode: the short length finds most headers, the long one gets past EXIF.
 _HEADER_LENGTHS = (2048, 200_000)
@@ -58,6 +65,14 @@ def image_tokens(source: str, vision: Vision = _USUAL, *, unscaled: bool = False
 
 def longest_side(source: str) -> int:
     return max(_size_of(source) or [0])
+
+
+def image_format(data: str) -> str | None:
+    """By its bytes, in base64. None if it is cut short, or in no format that models take."""
+    with suppress(ValueError):
+        image = base64.b64decode(data)
+        return next((name for name, shape in _FORMATS.items() if shape.match(image)), None)
+    return None
 
 
 def pdf_pages(source: str) -> int:

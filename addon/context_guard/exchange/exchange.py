@@ -14,6 +14,8 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from context_guard.apis import wire
 from context_guard.apis.base import Appender, Head, Rendered, Streaming
 from context_guard.apis.body import Body
@@ -21,7 +23,7 @@ from context_guard.apis.errors import read_status
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
-from context_guard.core import measuring
+from context_guard.core import evidence, measuring
 from context_guard.core.items import Part, has_notice
 from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
@@ -35,6 +37,7 @@ from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_larg
 from context_guard.store.ledger import Entry, entry_for
 
 _EVERY_EVENT = re.compile(rb"\{")
+_LEAST_SUSPECTED = 1000
 
 
 class Replaceable(Enum):
@@ -71,7 +74,7 @@ class Exchange:
     def __init__(self, runtime: Runtime, head: Head, intake: Intake, verdict: Verdict) -> None:
         client, body = intake.client, intake.body
         self._runtime, self._client, self._head, self._body = runtime, client, head, body
-        self._has_pages, self._recalls = intake.has_pages, intake.recalls
+        self._original, self._recalls = intake.original, intake.recalls
         self._appender: Appender | None = None
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
@@ -79,7 +82,7 @@ class Exchange:
         self.entry = self._entry("pending")
         self.done = False
         self.backend_error = b""
-        """The refusal as the backend worded it, whatever the client is given in its place."""
+        """The error as the backend worded it, whatever the client is given in its place."""
         self.local_answer: Rendered | None = None
         """If set, send this to the client and nothing upstream."""
         self.shortened_body: bytes | None = None
@@ -93,6 +96,8 @@ class Exchange:
         intake = await take_in(runtime, head, body)
         request, possible = intake.request, _possible(runtime, intake.client, replaceable)
         whole = runtime.guard.measure(request, intake.thread, runtime.clock())
+        if intake.body is intake.original:  # The defect has gone, or mending has been turned off.
+            whole = replace(whole, trial=None)
         shortened, history = await _shorten(runtime, intake.body, whole)
         verdict = runtime.guard.decide(whole, intake.thread, shortened, possible)
         exchange = cls(runtime, head, intake, verdict)
@@ -138,7 +143,11 @@ class Exchange:
     def expects_refusal_in_stream(self) -> bool:
         """This program retries no failure inside a stream, so a rescue needs the status line."""
         verdict, windows = self.verdict, self._runtime.guard.windows
-        if self.streaming is not Streaming.EVENTS or Action.RETRY in self._client.answers:
+        if self.streaming is not Streaming.EVENTS:
+            return False
+        if self._thread.lessons_of(verdict.request).came_back_empty and verdict.may_be_edited:
+            return True  # No client retries a reply that has ended well.
+        if Action.RETRY in self._client.answers:
             return False
         rescued = verdict.thresholds.mode is Mode.RESCUE and verdict.may_be_edited
         request, window, tokens = verdict.request, verdict.window, verdict.sent_tokens
@@ -176,7 +185,7 @@ class Exchange:
             if not body.lstrip().startswith((b"{", b"[")):
                 return self._settle(self._outcome_of_stream(body), replaceable)
             reply = wire.parse(body)
-            outcome = self.reader.whole(reply)
+            outcome = self._unless_empty(self.reader.whole(reply), body)
             answer = self._settle(outcome, replaceable)
             if isinstance(outcome, Reply) and self._appender and replaceable is Replaceable.STATUS:
                 amended = self._appender.whole(reply)
@@ -219,15 +228,25 @@ class Exchange:
     def _read_event(self, payload: bytes) -> tuple[Json, Outcome | None]:
         event = wire.parse_object(payload)
         outcome = self.reader.event(event)
-        self.backend_error = payload if isinstance(outcome, Refusal) else b""
-        return event, outcome
+        self.backend_error = payload if isinstance(outcome, Refusal | Failure) else b""
+        return event, None if outcome is None else self._unless_empty(outcome, payload)
 
     def _ending(self) -> Outcome:
         """Of a stream in which no event has ended the reply."""
         outcome = self.reader.end()
         if outcome is None:
             log.unread("a reply", Unreadable("it was cut short"))
-        return Failure(dropped=True) if outcome is None else outcome
+        return Failure(dropped=True) if outcome is None else self._unless_empty(outcome, b"")
+
+    def _unless_empty(self, outcome: Outcome, ending: bytes) -> Outcome:
+        """Some gateways answer a request that is too large with an empty reply, and a 200."""
+        verdict, reader = self.verdict, self.reader
+        if not (isinstance(outcome, Reply) and outcome.is_empty and reader.ended_as_usual(ending)):
+            return outcome
+        if verdict.request.kind is Kind.SIDE or verdict.estimate < _LEAST_SUSPECTED:
+            return outcome
+        self._thread.lessons_of(verdict.request).came_back_empty = True
+        return Refusal(certain=False, fleeting=True)
 
     def _label_thread(self) -> None:
         thread, origin, here = self._thread, self.verdict.request.origin, self._runtime.labels
@@ -244,12 +263,12 @@ class Exchange:
             history = history or body.elements
             write = partial(body.with_history, history, verdict.max_output)
             self.shortened_body = await in_worker_if_large(sum(map(len, history)), write)
-        elif self._has_pages:
+        elif body is not self._original:
             self.shortened_body = body.data
         if verdict.is_edited or verdict.tested:
             self.entry = self._entry("pending")
-        if verdict.newly_shortened:
-            log.shortened(verdict)
+        if verdict.newly_shortened or verdict.trial:
+            log.edited(verdict)
 
     def _keep_what_was_typed(self) -> None:
         client, body, verdict = self._client, self._body, self.verdict
@@ -268,47 +287,59 @@ class Exchange:
             runtime.on_reply(verdict, outcome)
             self._close("ok", outcome.usage)
             return None
+        if not (self._thread.was_shortened or verdict.is_edited):
+            outcome = evidence.of_a_whole_history(outcome)
+        # Once output has begun, a second try could repeat what a hosted tool has done.
+        certain = outcome if isinstance(outcome, Refusal) and outcome.certain else None
+        if certain.after_output if certain else self.reader.has_output:
+            replaceable = Replaceable.NOTHING
         if isinstance(outcome, Refusal):
-            if outcome.after_output or (not outcome.certain and self.reader.has_output):
-                replaceable = Replaceable.NOTHING
             self.verdict = self._setback(replaceable).on_refusal(verdict, outcome)
-            return self._answer_refusal(replaceable, outcome)
-        if outcome.invalid:
-            attached = any(loss.kind in ("image", "file") for loss in self._recalls)
-            if decided := self._setback(replaceable).on_invalid(
-                verdict, recalled_attachment=attached
-            ):
-                self.verdict = decided
-                log.rejected(verdict, outcome.message)
-                return self._answer_refusal(replaceable, None)
-        if outcome.dropped:
-            self._thread.on_dropped(verdict)
-        self._close("failed")
+        elif decided := self._on_failure(outcome, replaceable):
+            self.verdict = decided
+        else:
+            if outcome.dropped:
+                self._thread.on_dropped(verdict)
+            self._close("failed")
+            return None
+        return self._answer(outcome, replaceable)
+
+    def _on_failure(self, error: Failure, replaceable: Replaceable) -> Verdict | None:
+        """None if the guard has nothing to do with it."""
+        runtime, verdict, setback = self._runtime, self.verdict, self._setback(replaceable)
+        attached = any(loss.kind in ("image", "file") for loss in self._recalls)
+        read = partial(runtime.bodies.read, self.api, self._head)
+        chained = verdict.request.parent is not None
+        propose = partial(runtime.shortener.mender.propose, self._original, read, chained=chained)
+        rejection = runtime.guard.rejection(verdict, error, setback.possible)
+        if not attached and (decided := rejection.decide(propose, enabled=runtime.settings.mend)):
+            runtime.on_rejection(decided)
+            return decided
+        if refusal := evidence.suspicion(verdict, error):
+            return setback.on_refusal(verdict, refusal)
+        if error.invalid and (decided := setback.on_invalid(verdict, recalled_attachment=attached)):
+            log.rejected(verdict, error.message)
+            return decided
         return None
 
     def _setback(self, replaceable: Replaceable) -> Setback:
         runtime, possible = self._runtime, _possible(self._runtime, self._client, replaceable)
         return runtime.guard.setback(self.verdict, runtime.clock(), possible)
 
-    def _answer_refusal(
-        self, replaceable: Replaceable, heard: Refusal | None
-    ) -> Replacement | None:
-        log.decision(self.verdict)
-        action = Action.FORWARD if self._runtime.dry_run else self.verdict.decision.action
-        original = self.verdict.refusal and self.verdict.refusal.original
+    def _answer(self, heard: Refusal | Failure, replaceable: Replaceable) -> Replacement | None:
+        verdict = self.verdict
+        log.decision(verdict)
+        action = Action.FORWARD if self._runtime.dry_run else verdict.decision.action
+        first = (verdict.rejection or verdict.refusal or heard).original
         answer: Replacement | None = None
         if action is Action.RETRY and replaceable is Replaceable.STATUS:
             answer = self._lost_chain(replaceable) or Redirect()
         elif action is not Action.FORWARD:
             answer = self._render()
-        elif (
-            original
-            and original != (heard and heard.original)
-            and replaceable is Replaceable.STATUS
-        ):
-            answer = Original(*original)
-        refused = self.verdict.refusal or self.verdict.request.kind is Kind.SIDE or not heard
-        self._close("overflow" if refused else "failed")
+        elif first and first != heard.original and replaceable is Replaceable.STATUS:
+            answer = Original(*first)
+        too_large = verdict.refusal or verdict.tested or verdict.request.kind is Kind.SIDE
+        self._close("rejected" if verdict.rejection else "overflow" if too_large else "failed")
         return answer
 
     def _lost_chain(self, replaceable: Replaceable) -> Rendered | None:

@@ -23,8 +23,8 @@ class Intake(NamedTuple):
     body: Body
     request: Request
     thread: Thread
-    has_pages: bool
-    """The body is no longer the client's own: it answers the model's recalls."""
+    original: Body
+    """As the client sent it. `body` also has the thread's mends, and answers its recalls."""
     recalls: Sequence[Loss] = ()
     """Those of the model's last reply."""
 
@@ -32,28 +32,31 @@ class Intake(NamedTuple):
 async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     """Raises if the request cannot be read, and then no thread has been touched."""
     runtime.catch_up()
-    size = len(body.data)
+    size, settings, guard = len(body.data), runtime.settings, runtime.guard
     client, request = await in_worker_if_large(size, lambda: _identified(runtime, head, body))
-    thread = runtime.guard.threads.thread_for(request, runtime.clock())
-    lessons = thread.lessons_of(request)
+    thread = guard.threads.thread_for(request, runtime.clock())
+    mends = guard.mends_for(request, thread) if settings.mend else ()
     answers_recalls = (
-        (thread.was_shortened or lessons.pending)  # After a refusal, it is about to be.
-        and runtime.settings.recall
-        and may_edit(request, runtime.guard.thresholds_for(request.model))
+        # After a refusal, it is about to be shortened.
+        (thread.was_shortened or thread.lessons_of(request).pending)
+        and settings.recall
         and request.parent is None
         and any(item.asks_recall for item in request.items)
     )
-    if not answers_recalls or runtime.dry_run:
-        return Intake(client, body, request, thread, has_pages=False)
+    editable = may_edit(request, guard.thresholds_for(request.model)) and not runtime.dry_run
+    if not (editable and (mends or answers_recalls)):
+        return Intake(client, body, request, thread, body)
 
-    def with_pages() -> Intake:
-        read = partial(runtime.bodies.read, body.api, head)
-        text_only = thread.text_only_recall
-        fuller, recalls = runtime.shortener.with_pages(body, read, text_only=text_only)
-        answered = request if fuller is body else _identified(runtime, head, fuller)[1]
-        return Intake(client, fuller, answered, thread, fuller is not body, recalls)
+    def edited() -> Intake:
+        read, shortener = partial(runtime.bodies.read, body.api, head), runtime.shortener
+        new = shortener.mender.mended(body, mends, read, chained=request.parent is not None)
+        recalls: Sequence[Loss] = ()
+        if answers_recalls:
+            new, recalls = shortener.with_pages(new, read, text_only=thread.text_only_recall)
+        answered = request if new is body else _identified(runtime, head, new)[1]
+        return Intake(client, new, answered, thread, body, recalls)
 
-    return await in_worker(with_pages)
+    return await in_worker(edited)
 
 
 def _identified(runtime: Runtime, head: Head, body: Body) -> tuple[Client, Request]:

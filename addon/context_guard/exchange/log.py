@@ -46,15 +46,16 @@ def announce(verdict: Verdict, routine_level: int | None) -> None:
         decision(verdict, routine_level)
 
 
-def shortened(verdict: Verdict) -> None:
-    lost = [*map(rescues.line, verdict.losses[:_MOST_LOSSES])]
-    if len(verdict.losses) > _MOST_LOSSES:
-        lost.append("...")
-    _about(verdict, f"shortened to about {verdict.sent_tokens:,} tokens ({'; '.join(lost)})")
+def edited(verdict: Verdict) -> None:
+    changes = [*map(rescues.line, verdict.changes[:_MOST_LOSSES])]
+    if len(verdict.changes) > _MOST_LOSSES:
+        changes.append("...")
+    deed = f"shortened to about {verdict.sent_tokens:,} tokens" if verdict.losses else "mended"
+    _about(verdict, f"{deed} ({'; '.join(changes)})")
 
 
 def rejected(verdict: Verdict, message: str) -> None:
-    """The client is given something else in place of this error, so it is told here."""
+    """The client may be given something else in place of this error, so it is told here."""
     _about(verdict, f"the backend rejected it: {message}")
 
 

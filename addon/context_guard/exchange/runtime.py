@@ -16,6 +16,7 @@ from context_guard.apis.catalog import read_catalog
 from context_guard.clients.program import Program
 from context_guard.core.guard import Guard
 from context_guard.core.model import Kind, Labels, Reply
+from context_guard.core.reasons import Reason
 from context_guard.core.thread import Thread
 from context_guard.core.threads import MOST_THREADS
 from context_guard.core.verdict import Verdict
@@ -104,6 +105,12 @@ class Runtime:
             if window != believed:
                 text = log.wrong_window(request.model, reply.context.input, window)
                 self.warn_once(("wrong", Scope.of(request)), text)
+
+    def on_rejection(self, verdict: Verdict) -> None:
+        reason = verdict.decision.reason
+        log.rejected(verdict, verdict.rejection.message if verdict.rejection else "")
+        if reason in (Reason.SEALED_SUMMARY, Reason.SIGNED):
+            self.on_warning(f"a request was rejected: {reason}.")
 
     def events_of(self, thread: Thread) -> Sequence[story.Event]:
         """The latest, since this guard started."""

@@ -84,7 +84,7 @@ def _check_range(name: str, wanted: Settings) -> None:
 
 def _is_safe(name: str, old: Any, new: Any) -> bool:
     """Whether the guard will step in no sooner than before, and keep its files where they are."""
-    if old == new or name in ("notice", "keep_messages", "recall", "hosts"):
+    if old == new or name in ("notice", "keep_messages", "recall", "mend", "hosts"):
         return True
     if name == "enabled":
         return not new

@@ -7,7 +7,7 @@ from mitmproxy.net.http import status_codes
 
 from context_guard.apis import wire
 from context_guard.apis.base import Api, Rendered, Streaming
-from context_guard.apis.errors import REFUSAL_STATUSES
+from context_guard.apis.errors import ERROR_STATUSES
 from context_guard.apis.transcript import Transcript
 from context_guard.apis.wire import Unreadable
 from context_guard.core.thresholds import Action
@@ -55,7 +55,7 @@ class Call:
         headers.update(advisory(exchange.verdict))
         streaming = exchange.streaming
         amended = exchange.amends_reply and streaming is Streaming.NONE
-        if status in REFUSAL_STATUSES or amended or exchange.expects_refusal_in_stream:
+        if status in ERROR_STATUSES or amended or exchange.expects_refusal_in_stream:
             response.stream = False  # Only a reply that has not begun to leave can be replaced.
         elif streaming is Streaming.EVENTS and status == 200 and _is_open_stream(headers):
             if "content-length" in headers:  # The relay may change the length.

@@ -126,7 +126,8 @@ def _record(exchange: Exchange) -> dict[str, Any]:
         [rescues.line(loss), wire.label(exchange.arguments_behind(loss), _LONGEST_ARGUMENTS)]
         for loss in exchange.entry.explained.losses
     ]
-    error = exchange.backend_error[:_LONGEST_ERROR] if exchange.verdict.refusal else b""
+    turned_down = exchange.verdict.refusal or exchange.verdict.rejection
+    error = exchange.backend_error[:_LONGEST_ERROR] if turned_down else b""
     return {
         **exchange.entry._asdict(),
         **story.story(exchange.verdict.by_tool, exchange.events),
@@ -160,8 +161,8 @@ def _mark(verdict: Verdict) -> str:
         return _SIDE
     if verdict.decision.action is not Action.FORWARD:
         return _HELD
-    if verdict.refusal:
+    if verdict.refusal or verdict.rejection:
         return _REFUSED
-    if verdict.is_edited:
+    if verdict.is_edited or verdict.trial:
         return _SHORTENED
     return _UNKNOWN if not verdict.window and verdict.level is Level.OK else _LEVELS[verdict.level]

@@ -80,6 +80,9 @@ class Settings(BaseModel):
         default=True,
         description="Let the model get back what was removed, by a handle in each marker.",
     )
+    mend: Switch = Field(
+        default=True, description="Mend a history that the backend rejects for one bad item."
+    )
     hosts: Annotated[list[str], BeforeValidator(values.hosts)] = Field(
         default=[],
         description="More hosts for `ctxguard run` and the wrappers to decrypt: "

@@ -8,6 +8,8 @@ another result, so there is nothing that could go stale.
 `writing` turns the draft into bytes, with `markers` and a `note` where something has gone. These
 offer `handles`, for which `recall` gives the model `pages` of what was removed.
 
+Before any of that, `mending` repairs the items for which a backend has rejected the history.
+
 The memos only make it fast. Each is keyed by all that its values depend on, and bounded in bytes.
 """
 
@@ -17,6 +19,7 @@ from context_guard.apis.body import Body
 from context_guard.core.limits import Limits
 from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Request
+from context_guard.shortening.mending import Mender
 from context_guard.shortening.recall import Recaller, newly_recalled
 from context_guard.shortening.walk import Walker
 from context_guard.shortening.writing import Writer
@@ -27,6 +30,7 @@ class Shortener:
 
     def __init__(self) -> None:
         self._walker, self._writer, self._recaller = Walker(), Writer(), Recaller()
+        self.mender = Mender()
 
     def shorten(
         self, body: Body, request: Request, limits: Limits

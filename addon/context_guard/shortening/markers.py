@@ -1,5 +1,6 @@
 """What the model reads where an item was cut or dropped."""
 
+from context_guard.apis import wire
 from context_guard.shortening.handles import Handle, how_to_read
 from context_guard.shortening.notable import Notable
 
@@ -42,3 +43,9 @@ def removed(what: str, handle: Handle) -> str:
 def unchanged(text: str, handle: Handle) -> str:
     """For a client's answer that a file is the same as when the model last read it."""
     return f"{text}\n[ctxguard has cut that earlier output{how_to_read(handle, 'its lines')}]"
+
+
+def in_tags(name: str, text: str) -> str:
+    """Nothing in the text can close its tag."""
+    tag = f"{name}-{wire.digest(text.encode(errors='replace'))[:6]}"
+    return f"<{tag}>\n{text}\n</{tag}>"

@@ -10,7 +10,7 @@ from context_guard.core.items import TokensByKind
 from context_guard.core.losses import Excess, Loss
 from context_guard.core.meter import Meter
 from context_guard.core.model import Usage
-from context_guard.core.thresholds import SHORTENED, Thresholds
+from context_guard.core.thresholds import MENDED, SHORTENED, Thresholds
 from context_guard.core.verdict import Verdict
 
 _MOST_LOSSES = 200
@@ -22,6 +22,8 @@ class Details(Struct, frozen=True, omit_defaults=True):
     excess: Excess | None = None
     losses: Sequence[Loss] = ()
     more_losses: int = 0
+    said: str = ""
+    """The error that led to a mend, without what it quoted."""
 
 
 class Entry(NamedTuple):
@@ -49,7 +51,7 @@ class Entry(NamedTuple):
     level: str
     action: str
     outcome: str
-    """pending, ok, overflow, failed, or held if it never went upstream."""
+    """pending, ok, overflow, rejected (for one item), failed, or held (never sent)."""
     shortened: int = 0
     """The tokens that the guard took out of it."""
     reason: str = ""
@@ -114,8 +116,10 @@ def entry_for(
     settled = meter.history.total + verdict.preamble
     after = meter.size(settled, meter.history.reasoning if request.judged_whole else 0)
     # A request that was refused lost nothing: the model never saw it.
-    lost = [*recalls, *verdict.losses] if outcome in ("pending", "ok") else []
-    details = Details(verdict.excess, lost[:_MOST_LOSSES], len(lost[_MOST_LOSSES:]))
+    lost = [*recalls, *verdict.changes] if outcome in ("pending", "ok") else []
+    error = verdict.rejection or (verdict.trial and verdict.trial.error)
+    said = error.message if error else ""
+    details = Details(verdict.excess, tuple(lost[:_MOST_LOSSES]), len(lost[_MOST_LOSSES:]), said)
     return Entry(
         verdict.at,
         request.host,
@@ -133,14 +137,21 @@ def entry_for(
         verdict.thresholds.soft,
         verdict.thresholds.hard,
         str(verdict.level),
-        SHORTENED
-        if verdict.newly_shortened and outcome != "overflow"
-        else str(verdict.decision.action),
+        _action(verdict, outcome),
         outcome,
         verdict.removed + verdict.stored.removed,
         verdict.why,
         verdict.thresholds.soft_tokens,
         verdict.thresholds.hard_tokens,
-        encode(details).decode() if verdict.excess or lost else "",
+        encode(details).decode() if details != Details() else "",
         usage.cached if usage else None,
     )
+
+
+def _action(verdict: Verdict, outcome: str) -> str:
+    if outcome not in ("overflow", "rejected", "held"):
+        if verdict.newly_shortened:
+            return SHORTENED
+        if verdict.trial:
+            return MENDED
+    return str(verdict.decision.action)

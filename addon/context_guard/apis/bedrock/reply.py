@@ -27,7 +27,7 @@ _USAGE_KEYS = {
 class InvokeReader(MessagesReader):
     notable = re.compile(rb'"bytes": ?"(?!%b)|"message"' % _DELTA)
 
-    def _events_so_far(self) -> bytes:
+    def events_so_far(self) -> bytes:
         return b"".join(map(a2b_base64, _CHUNK.findall(self.transcript.kept)))
 
 

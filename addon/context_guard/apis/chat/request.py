@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from context_guard.apis import base, wire
 from context_guard.apis.base import Head
 from context_guard.apis.edits import (
+    NOT_KEPT,
     REMOVED,
     Content,
     Edits,
@@ -21,8 +22,8 @@ from context_guard.core.model import Request
 from context_guard.estimate.families import Family
 
 REASONING_FIELDS = "reasoning_content", "reasoning"
+SIGNED_FIELDS = "reasoning_details", "thinking_blocks", "reasoning_opaque", "reasoning_text"
 
-_SIGNED_FIELDS = "reasoning_details", "thinking_blocks", "reasoning_opaque", "reasoning_text"
 _ROLES = {
     "user": Part.USER,
     "tool": Part.OUTPUT,
@@ -65,13 +66,17 @@ class ChatRequests(base.Requests):
         if thinks and edits[0]:
             # DeepSeek and Kimi refuse a call that comes back with no reasoning at all.
             element |= {field: REMOVED for field in REASONING_FIELDS if element.get(field)}
-            element = {key: value for key, value in element.items() if key not in _SIGNED_FIELDS}
+            element = {key: value for key, value in element.items() if key not in SIGNED_FIELDS}
         if any(on_content):
             element["content"] = edited_content(element.get("content"), on_content, "text")
         for call, edit in zip(calls, on_calls, strict=True):
             if edit and edit.text:  # Some servers parse the arguments, so they stay JSON.
                 call["function"]["arguments"] = wire.dump({"shortened": edit.text}).decode()
         return element
+
+    def with_reasoning(self, reply: Json) -> list[Json]:
+        given = reply.get("reasoning_content") is not None
+        return [reply if given else reply | {"reasoning_content": NOT_KEPT}]
 
     def joined(self, elements: list[Json]) -> list[Json]:
         """Strict templates refuse two neighbours of one role, and Mistral a user after a tool."""
@@ -117,5 +122,5 @@ def _thought(message: Json) -> str:
     if message.get("role") in _ROLES:
         return ""
     thought = message.get("reasoning_content") or message.get("reasoning")
-    signed = [message[field] for field in _SIGNED_FIELDS if message.get(field)]
+    signed = [message[field] for field in SIGNED_FIELDS if message.get(field)]
     return thought if isinstance(thought, str) and thought else "signed" if signed else ""

@@ -90,12 +90,9 @@ class MessagesReader(base.Reader):
             usage["input_tokens"] = max(0, wire.count(self._usage, "input_tokens") - late)
         self._usage |= usage
 
-    def _events_so_far(self) -> bytes:
-        return self.transcript.kept
-
     def _streamed(self) -> Outcome:
         """The blocks all began empty, and what streamed into them is in the transcript."""
-        kinds, events = {block["type"] for block in self._blocks}, self._events_so_far()
+        kinds, events = {block["type"] for block in self._blocks}, self.events_so_far()
         blocks = [block for block in self._blocks if block["type"] not in _FILLED]
         for kind in kinds & _FILLED.keys():
             filling = {key: streamed_text(events, key) for key in _FILLED[kind]}

@@ -108,6 +108,12 @@ class MessagesRequests(base.Requests):
         # Leaving the message out could put its neighbours in an order that the API refuses.
         return element | {"content": blocks or [{"type": "text", "text": REMOVED}]}
 
+    def with_reasoning(self, reply: Json) -> list[Json]:
+        kinds = {block.get("type") for block in _blocks(reply)}
+        thought = {"type": "thinking", "thinking": "", "signature": ""}
+        lacks_it = "tool_use" in kinds and "thinking" not in kinds
+        return [reply | {"content": [thought, *_blocks(reply)]} if lacks_it else reply]
+
     def joined(self, elements: list[Json]) -> list[Json]:
         """A system message follows the user's turn, precedes the model's, and is never merged."""
         runs = groupby(elements, lambda message: message["role"] == "assistant")

@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from context_guard.apis import base, wire
 from context_guard.apis.base import Head
-from context_guard.apis.edits import REMOVED, Content, Edit, Edits, contents_of, edited_content
+from context_guard.apis.edits import (
+    NOT_KEPT,
+    REMOVED,
+    Content,
+    Edit,
+    Edits,
+    contents_of,
+    edited_content,
+)
 from context_guard.apis.replies import longest_line_hash
 from context_guard.apis.sizer import (
     FRAMING,
@@ -40,6 +48,7 @@ _OWN_REPLY = Item(2, Part.ASSISTANT, 0, 0, uncuttable=True, purpose=Purpose.NOTI
 class ResponsesRequests(base.Requests):
     history = ("input",)
     output_keys = ("max_output_tokens",)
+    results_follow_calls = False
 
     def items(self, element: Json, sizer: Sizer) -> Sequence[Item]:
         return items_of(element, sizer)
@@ -100,6 +109,11 @@ class ResponsesRequests(base.Requests):
             text_type = "output_text" if by_the_model else "input_text"
             element[field] = edited_content(element[field], edits, text_type)
         return element
+
+    def with_reasoning(self, reply: Json) -> list[Json]:
+        text = [{"type": "reasoning_text", "text": NOT_KEPT}]
+        thought = {"type": "reasoning", "summary": [], "content": text}
+        return [reply] if reply.get("type") == "reasoning" else [thought, reply]
 
     def instructions(self, fields: Json) -> list[str]:
         return texts(fields.get("instructions"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from context_guard.core.model import Kind
 from context_guard.core.reasons import BEARER_HINT, Reason
-from context_guard.core.thresholds import CUES, Action
+from context_guard.core.thresholds import CUES, MENDED, Action
 from context_guard.display import story
 from context_guard.display.words import counted
 from context_guard.store.ledger import Entry
@@ -16,6 +16,7 @@ _DEEDS = {
     "compacted": "had the agent compact",
     Action.PAUSE: "paused",
     "rescued": "rescued a request by shortening it",
+    "mended": "mended a rejected history",
     Action.OVERFLOW: "stopped a request that could not fit",
 }
 _RESCUE_WOULD_HELP = (
@@ -43,6 +44,7 @@ class Tally:
         if entry.outcome == "ok" and entry.explained.losses:
             self.explained = [*self.explained[1 - _MOST_EXPLAINED :], entry]
         self.deeds[entry.action] += 1
+        self.deeds["mended"] += entry.action == MENDED and entry.outcome == "ok"
         self.deeds["rescued"] += entry.is_rescue
         if entry.action in CUES:
             self._cued.add(entry.thread)
