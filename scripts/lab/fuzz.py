@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the SSE and AWS framings, the readers, shortening and recall.
+"""Coverage-guided fuzzing of the framings, the readers, shortening, mends and recall.
 
 Arguments go to libFuzzer. The guard catches every exception, so a crash here is a broken property.
 """
@@ -26,10 +26,12 @@ with atheris.instrument_imports(include=["context_guard"]):
     from context_guard.apis.errors import read_error
     from context_guard.apis.purposes import RECALL_PREFIX
     from context_guard.core.limits import Limit
+    from context_guard.core.mends import Defect
     from context_guard.core.model import Kind, Refusal, Unit
     from context_guard.core.window_table import WindowTable
     from context_guard.exchange.stream import EventRelay
     from context_guard.shortening import Shortener, handles
+    from context_guard.shortening.mending import Mender
     from rig.offline import Offline, read, shortened
 
 WRONG_SHAPE = wire.Unreadable, TypeError, AttributeError, KeyError, RecursionError
@@ -52,8 +54,13 @@ CONTENTS = [
     {"role": "model", "parts": [{"text": "f", "thought": True}, {"functionCall": {"name": "g"}}]},
     {"parts": [{"functionResponse": {"name": "g", "response": {"output": "h"}}}]},
 ]
+CALLS = [
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "a.b", "name": "g", "input": ""}]},
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c"}, *PARTS[:2]]},
+]
 USAGE = {"input_tokens": 5, "prompt_tokens": 5, "output_tokens_details": {"reasoning_tokens": 2}}
 SEEDS = [
+    {"messages": CALLS, "input": [*tool_step("")[::-1], ITEMS[2]]},
     {"contents": CONTENTS, "request": {"contents": CONTENTS}},
     {"candidates": [{"content": CONTENTS[0], "finishReason": "STOP"}], "usageMetadata": {}},
     {"model": "gpt-5", "input": ITEMS, "messages": ITEMS, "tools": [{}], "metadata": {}},
@@ -105,6 +112,19 @@ def request(data: bytes, api_index: int) -> None:
         wire.parse_object(shortened(body, replace(request, kind=Kind.COMPACTION), limit))
 
 
+def mends(data: bytes, api_index: int) -> None:
+    """Any mend that is proposed changes the request, and is not proposed a second time."""
+    with suppress(*WRONG_SHAPE):
+        body, _ = read(path(api_index), data)
+        again, mender = partial(Bodies().read, body.api, Head("h", "", {})), Mender()
+        for defect in Defect:
+            if trial := mender.propose(body, again, (), [defect], chained=False):
+                mended = mender.mended(body, trial.mends, again, chained=False)
+                assert mended.data != data and wire.parse_object(mended.data)
+                if defect is not Defect.NEW_IMAGE:
+                    assert not mender.propose(body, again, trial.mends, [defect], chained=False)
+
+
 def recall(data: bytes) -> None:
     """Any arguments are read without a fault, and the output only ever gains text."""
     history = [ITEMS[0], *tool_step("Some words. " * 200)]
@@ -134,6 +154,7 @@ def one_input(raw: bytes) -> None:
     api_index, cut, data = sum(raw[:1]) % len(APIS), sum(raw[1:2]), raw[2:]
     tokenizer(data, cut)
     request(data, api_index)
+    mends(data, api_index)
     recall(data)
     frames(data, api_index, cut)
     reply(b"data: %b\n\n" % data if cut % 2 else data, api_index, cut)

@@ -110,3 +110,14 @@ def test_the_cue_is_safe_three_times_over_and_the_task_outlives_it(run, agent):
     result = run(Scenario("", agent, task, {}), windows="*=70k")
     assert result.finished and [entry.action for entry in result.ledger].count("compact") >= 3
     assert len({entry.thread for entry in result.ledger if entry.kind != "side"}) == 1
+
+
+def test_claude_code_makes_no_more_requests_for_what_it_mends_by_itself(need, tmp_path):
+    need("claude")
+    alone, guarded = (
+        attempt(SCENARIOS["claude wedge signature"], tmp_path / str(way), guarded=way)
+        for way in (False, True)
+    )
+    assert alone.finished and guarded.finished
+    assert len(guarded.backend.calls) == len(alone.backend.calls)
+    assert not any(entry.action == "mend" for entry in guarded.ledger)

@@ -159,11 +159,9 @@ def test_look_alikes(body):
     assert isinstance(read_error(body), Failure)
 
 
-@pytest.mark.parametrize(
-    ("status", "body"), [(413, b"Limit 6000 tokens per minute"), (429, b"prompt too long")]
-)
-def test_a_rate_limit_is_no_refusal(status, body):
-    assert isinstance(read_status(status, body), Failure)
+def test_a_rate_limit_is_no_refusal_and_its_status_leaves_any_in_doubt():
+    assert isinstance(read_status(413, b"Limit 6000 tokens per minute"), Failure)
+    assert not read_status(429, b"prompt too long").certain
 
 
 @pytest.mark.parametrize(

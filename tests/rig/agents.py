@@ -323,7 +323,7 @@ class Pi(Agent):
     name = "pi"
 
     def connect(self, url, *, api="openai-completions"):
-        models = [{"id": "gpt-4o", "contextWindow": 128_000}]
+        models = [{"id": "gpt-4o", "contextWindow": 128_000, "input": ["text", "image"]}]
         provider = {"baseUrl": f"{url}/v1", "api": api, "apiKey": "dummy", "models": models}
         write_json(self.home / ".pi/agent/models.json", {"providers": {"local": provider}})
         self.environment |= {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}

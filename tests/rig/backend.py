@@ -56,6 +56,7 @@ class Call:
     error: dict | str | None = None
     overflowed: bool = False
     """It was refused as too large, in whatever way."""
+    failed_on_purpose: bool = False
     repeats: float = 0
     """The share of the last accepted turn that this one begins with."""
     at: float = field(default_factory=time.monotonic)
@@ -125,7 +126,7 @@ class Backend:
     """After that every request is unauthorised, which ends a client's loop."""
     websocket: bool = True
     overflow: str = "status"
-    """status (a 400, or an error frame), event (inside a 200 stream), 502 or llama.cpp."""
+    """status (a 400, or an error frame), event (in a 200 stream), 401, 429, 502 or llama.cpp."""
     hides_reasoning: bool = False
     """Usage leaves out the reasoning of earlier replies, and so do the limits on a chain."""
     counts: bool = True
@@ -326,6 +327,7 @@ class Backend:
             call.reported -= formats.read(reasoning)[1]
 
         if error := self.fails(call):
+            call.failed_on_purpose = True
             return error
         if refusal := self._too_large(call, size, call.reported if parent else call.tokens):
             call.overflowed = True

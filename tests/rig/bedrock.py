@@ -142,14 +142,14 @@ def _request_as_messages(body):
         raise ValueError("A conversation must alternate between user and assistant roles.")
     specs = [t["toolSpec"] for t in body.get("toolConfig", {}).get("tools", ()) if "toolSpec" in t]
     return {
-        "messages": [m | {"content": _as_blocks(m["content"])} for m in body["messages"]],
-        "system": _as_blocks(body.get("system", ())),
+        "messages": [m | {"content": as_blocks(m["content"])} for m in body["messages"]],
+        "system": as_blocks(body.get("system", ())),
         "tools": [spec | {"input_schema": spec.pop("inputSchema")["json"]} for spec in specs],
         "max_tokens": body.get("inferenceConfig", {}).get("maxTokens"),
     }
 
 
-def _as_blocks(content):
+def as_blocks(content):
     blocks = []
     for block in content:
         if len(block) != 1 or not block.keys() <= _BLOCKS:
@@ -160,13 +160,14 @@ def _as_blocks(content):
         elif kind == "toolUse":
             blocks.append({"type": "tool_use", "id": value.pop("toolUseId"), **value})
         elif kind == "toolResult":
-            own = {"tool_use_id": value["toolUseId"], "content": _as_blocks(value["content"])}
+            own = {"tool_use_id": value["toolUseId"], "content": as_blocks(value["content"])}
             blocks.append({"type": "tool_result", **own})
         elif kind == "reasoningContent":
             thought = value["reasoningText"]
             blocks.append({"type": "thinking", "thinking": thought.pop("text"), **thought})
         elif kind != "cachePoint":
-            blocks.append({"type": kind, "source": {"data": value["source"]["bytes"]}})
+            source = {"data": value["source"]["bytes"], "media_type": f"image/{value['format']}"}
+            blocks.append({"type": kind, "source": source})
     return blocks
 
 
@@ -187,7 +188,8 @@ def as_converse(message):
                 }
             }
         if block["type"] == "image":
-            return {"image": {"format": "png", "source": {"bytes": block["source"]["data"]}}}
+            name = block["source"].get("media_type", "png").removeprefix("image/")
+            return {"image": {"format": name, "source": {"bytes": block["source"]["data"]}}}
         return {"text": block["text"]}
 
     return {"role": message["role"], "content": [*map(converted, checks.blocks(message))]}

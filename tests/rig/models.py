@@ -36,8 +36,9 @@ def shell(call, command):
 
 
 def view(call, path):
-    tools = {"view_image": "path", "Read": "file_path", "read": "filePath"}
-    return next((name, {key: str(path)}) for name, key in tools.items() if name in call.tools)
+    name = next(name for name in ("view_image", "Read", "read", "read_file") if name in call.tools)
+    key = next(key for key in ("path", "file_path", "filePath") if key in call.parameters_of(name))
+    return name, {key: str(path)}
 
 
 def write(call, path, text):

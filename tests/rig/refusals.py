@@ -17,6 +17,12 @@ def of_tokens(style, api, tokens, output, window):
     if style == "llama.cpp":
         message = f"request ({tokens} tokens) exceeds the available context size ({window} tokens)"
         return invalid(message, code=400, type="exceed_context_size_error", n_ctx=window)
+    if style == "401":
+        message = f"k3-{window // 1000}k supports only {window // 1000}K context."
+        return 401, {"type": "authentication_error", "message": message}
+    if style == "429":
+        message = "Extra usage is required for long context requests."
+        return 429, {"type": "rate_limit_error", "message": message}
     if style == "502":
         return 502, {"type": "api_error", "message": f"Upstream error: {OVERFLOW_MESSAGE}"}
     if output and api == "messages":

@@ -1,9 +1,10 @@
 """The tasks of `scripts/survival`. Most come from failures that users have reported."""
 
+import json
 from dataclasses import replace
 from subprocess import CompletedProcess
 
-from rig import samples
+from rig import formats, refusals, samples, wedges
 from rig.agents import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, Pi, QwenCode
 from rig.clouds import ClaudeCodeOn, OpenCodeOnBedrock
 from rig.formats import Step
@@ -129,6 +130,124 @@ def typed_across_the_soft_threshold(connect, backend):
         return CompletedProcess([], 0, tui.screen, "")
 
 
+def rejecting(is_wedged, message, **fields):
+    return {"fails": lambda call: is_wedged(call) and refusals.invalid(message, **fields)}
+
+
+def then_on_another_account(connect, backend):
+    """The reasoning of the first run is sealed under a key that the second does not have."""
+    task, backend.model = backend.model, lambda call: Step("Noted.", reasoning=50)
+    connect().ask("Think.")
+    connect().ask("Think again.", resume=True)
+    sealed = {seal for call in backend.calls for seal in wedges.seals(call.items)}
+    message = "messages.1.content.0: Invalid `signature` in `thinking` block"
+    if backend.calls[-1].api == "responses":
+        message = "The encrypted content gAAA...AA== could not be verified."
+    backend.model = task
+    backend.fails = rejecting(lambda call: sealed & wedges.seals(call.items), message)["fails"]
+    return connect().ask(PROMPT, resume=True)
+
+
+def with_a_stray_result(connect, backend):
+    """Codex's record of the session holds an output whose call is gone."""
+    agent, task, backend.model = connect(), backend.model, lambda call: Step("Noted.")
+    agent.ask("Think.")
+    (record,) = agent.home.glob(".codex/sessions/**/*.jsonl")
+    stray = {"type": "function_call_output", "call_id": "call_lost", "output": "A result."}
+    last = json.loads(record.read_text().splitlines()[-1])
+    line = last | {"type": "response_item", "payload": stray}
+    line |= {"ordinal": last["ordinal"] + 1} if "ordinal" in last else {}
+    record.write_text(f"{record.read_text()}{json.dumps(line)}\n")
+    message = "No tool call found for function call output with call_id call_lost."
+    backend.model = task
+    backend.fails = rejecting(lambda call: stray["call_id"] in str(call.items), message)["fails"]
+    return agent.ask(PROMPT, resume=True)
+
+
+def with_an_image_cut_short(connect, backend):
+    agent = connect()
+    image = agent.work / "1-0.png"
+    image.write_bytes(image.read_bytes()[:-100])
+    return agent.ask(PROMPT)
+
+
+def with_few_retries(connect, backend):
+    agent = connect()
+    agent.environment["CLAUDE_CODE_MAX_RETRIES"] = "2"  # Alone, it would try for minutes.
+    return agent.ask(PROMPT)
+
+
+def has_broken_image(call):
+    return any(map(wedges.is_broken, formats.images(call.items)))
+
+
+def lacks_reasoning(call):
+    return any(one.get("tool_calls") and "reasoning_content" not in one for one in call.items)
+
+
+THINKS = {"batches": [[100]] * 3, "reasoning": 50}
+LOOKS = {"batches": [[100]] * 3, "images": 1, "image_side": 40}
+_WEDGES = {
+    **{
+        f"codex wedge reasoning{suffix}": Scenario(
+            f"Its reasoning cannot be decrypted ({label})",
+            Codex,
+            THINKS,
+            transport,
+            script=then_on_another_account,
+        )
+        for suffix, label, transport in TRANSPORTS
+    },
+    "codex wedge stray": Scenario(
+        "A result has no call", Codex, THINKS, {}, script=with_a_stray_result
+    ),
+    **{
+        f"{agent.name} wedge signature": Scenario(
+            "Its thinking has a bad signature", agent, THINKS, {}, options, then_on_another_account
+        )
+        for agent, options in ((OpenCode, {"api": "messages"}), (ClaudeCode, {}))
+    },
+    "opencode wedge image": Scenario(
+        "It reads an image that is cut short",
+        OpenCode,
+        LOOKS,
+        rejecting(has_broken_image, "Could not process image"),
+        {"api": "messages"},
+        with_an_image_cut_short,
+    ),
+    **{
+        f"{agent.name} wedge image": Scenario(
+            "Its images are rejected",
+            agent,
+            LOOKS,
+            rejecting(lambda call: formats.images(call.items), message),
+        )
+        for agent, message in (
+            (GeminiCli, "Unable to process input image. Please retry."),
+            (Pi, "messages[3]: unknown variant `image_url`, expected `text`"),
+        )
+    },
+    "copilot wedge reasoning": Scenario(
+        "It sends no `reasoning_content` back",
+        Copilot,
+        {"batches": [[100]] * 3},
+        rejecting(
+            lacks_reasoning,
+            "The `reasoning_content` in the thinking mode must be passed back to the API.",
+        ),
+    ),
+    **{
+        f"claude wedge {status}": Scenario(
+            f"The overflow arrives as a {status}, in words of its own",
+            ClaudeCode,
+            {"batches": [[12_000]] * steps},
+            {"window": wall, "overflow": status},
+            {"model": "claude-sonnet-4-6[1m]"},
+            with_few_retries,
+        )
+        for status, wall, steps in (("401", 128_000, 14), ("429", 200_000, 20))
+    },
+}
 _AS_A_STRANGER = {
     "steady": Scenario(
         "Steady growth to 80% of 128k", None, TALKATIVE, {"window": 128_000}, stranger=True
@@ -629,6 +748,7 @@ SCENARIOS = {
         for agent in (QwenCode, Copilot, Pi)
         for key, scenario in _AS_A_STRANGER.items()
     },
+    **_WEDGES,
 }
 # Of two commands at once, Qwen Code now and then loses the second one's output, with no guard too.
 SCENARIOS |= {

@@ -90,7 +90,8 @@ class Result:
 
     def shortfall(self, scenario):
         """What a guarded run failed to do, if anything."""
-        invalid = [c.error for c in self.backend.calls if c.status == 400 and not c.overflowed]
+        rejected = (call for call in self.backend.calls if call.status == 400)
+        invalid = [c.error for c in rejected if not (c.overflowed or c.failed_on_purpose)]
         if invalid or self.backend.rejections > scenario.most_refusals:
             return f"{self.backend.rejections} refusals, and invalid requests: {invalid}"
         if scenario.must == "finish":
