@@ -20,22 +20,11 @@ def load(tmp_path):
 
 def test_defaults(load, tmp_path):
     resolved = load()
-    assert [*dict(resolved.settings).values()] == [
-        True,
-        65,
-        69,
-        None,
-        None,
-        "auto",
-        10,
-        {},
-        {},
-        True,
-        True,
-        True,
-        "",
-        "",
-    ]
+    on = dict.fromkeys(("enabled", "notice", "keep_messages", "recall", "mend"), True)
+    unset = dict.fromkeys(("soft_tokens", "hard_tokens", "budget"))
+    empty = {"windows": {}, "models": {}, "hosts": [], "state": "", "config": ""}
+    figures = {"soft_percent": 65, "hard_percent": 69, "repeat_percent": 10, "action": "auto"}
+    assert dict(resolved.settings) == on | unset | empty | figures
     assert resolved.state == tmp_path / "ctxguard.db"
 
 
@@ -134,18 +123,9 @@ def test_thresholds_are_clamped_with_a_warning(load, soft, hard, used):
 def test_a_file_in_format_1_opens_whole(load, tmp_path):
     resolved = load((ROOT / "tests/fixtures/settings-1.yaml").read_bytes())
     windows = {"gpt-5*": 200_000, "local": 65_536}
-    assert [*dict(resolved.settings).values()][:10] == [
-        True,
-        60,
-        72.5,
-        None,
-        None,
-        "compact",
-        5,
-        windows,
-        {},
-        False,
-    ]
+    figures = {"soft_percent": 60, "hard_percent": 72.5, "repeat_percent": 5, "action": "compact"}
+    given = figures | {"enabled": True, "windows": windows, "notice": False}
+    assert {name: getattr(resolved.settings, name) for name in given} == given
     assert resolved.state == tmp_path / "elsewhere.db"
 
 
@@ -168,7 +148,25 @@ def test_models_from_every_source(load, source):
 
 def test_a_models_name_may_hold_a_colon_or_a_dot(load):
     settings = load(CTXGUARD_MODELS="qwen2.5:7b:soft_tokens=8k", CTXGUARD_HARD_TOKENS="9k").settings
-    assert settings.thresholds_for("qwen2.5:7b")[-3:-1] == (8000, 9000)
+    own = settings.thresholds_for("qwen2.5:7b")
+    assert (own.soft_tokens, own.hard_tokens) == (8000, 9000)
+
+
+def test_a_budget_may_be_set_for_single_models_and_has_to_leave_room(load):
+    settings = load(b"budget: 150k\nmodels: {gpt-*: {budget: none}, a: {budget: 80 000}}").settings
+    budgets = [settings.thresholds_for(model).budget for model in ("m", "gpt-5", "a")]
+    assert budgets == [150_000, None, 80_000]
+    with pytest.raises(SettingsError, match="budget: 150 tokens is too small to work in"):
+        load(b"budget: 150")
+
+
+@pytest.mark.parametrize(
+    "text", ["a.lan, b.lan:81", "[a.lan, 'b.lan:81']", "\n- a.lan\n- b.lan:81"]
+)
+def test_hosts_as_people_list_them(load, text):
+    assert load(f"hosts: {text}".encode()).settings.hosts == ["a.lan", "b.lan:81"]
+    with pytest.raises(SettingsError, match="'a:b' is not a name, name:port or URL"):
+        load(b"hosts: a:b")
 
 
 @pytest.mark.parametrize(

@@ -188,6 +188,13 @@ def requests(bench: Bench) -> None:
         )
 
 
+def under_a_budget(bench: Bench) -> None:
+    costs = bench.measure("Messages", conversations("Messages", MB), 2, names=("guard", "budget"))
+    without, within = costs["guard"].cpu_ms, costs["budget"].cpu_ms
+    table("A thread under its budget", "With none, ms", "With one, ms", "CPU")
+    row("1 MB, Messages", f"{without:.1f}", f"{within:.1f}", f"{within / without:.2f}x")
+
+
 def on_bedrock(bench: Bench) -> None:
     request_table("Growing thread on Bedrock")
     size, per_round, target = SIZES["100 KB"]
@@ -311,6 +318,14 @@ def commands(bench: Bench) -> None:
     table("`ctxguard run`", "Seconds", "Of `mitmdump --version`", "Target")
     for label, seconds, target in zip(("Start", "End"), waits, (0.7, 0.5), strict=True):
         row(label, f"{seconds:.2f}", against(seconds / unit, target))
+    with TemporaryDirectory() as name:
+        wrapper = costs_of.wrapper_costs(Path(name))
+    table("A wrapper that starts no guard", "Seconds", "Of `mitmdump --version`", "Target")
+    for label, seconds in ("An errand", wrapper.errand_seconds), ("Off", wrapper.off_seconds):
+        row(label, f"{seconds:.2f}", against(seconds / unit, 0.25))
+    table("A whole `claude -p`", "CPU alone, s", "The wrapper adds, s", "While it is open, MiB")
+    cpu = f"{wrapper.alone_cpu:.2f}", f"{wrapper.added_cpu:.2f}"
+    row("One request", *cpu, f"{wrapper.memory_mib:.0f}")
 
 
 def litellm(bench: Bench) -> None:
@@ -329,10 +344,8 @@ def litellm(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {
-        part.__name__: part
-        for part in (requests, on_bedrock, unseen, shortened, stalls, events, scaling, commands)
-    }
+    tables = requests, under_a_budget, on_bedrock, unseen, shortened, stalls, events, scaling
+    parts = {part.__name__: part for part in (*tables, commands)}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="not all the tables")
     parser.add_argument("--rounds", type=int, default=60)
@@ -355,6 +368,9 @@ def main() -> None:
             "bare": start(Proxy(folder, *upstream, scripts=streams_only)),
             "guard": start(
                 Proxy(folder, *upstream, windows="*=100M", models="rescued:action=rescue")
+            ),
+            "budget": start(
+                Proxy(folder, *upstream, windows="*=100M", budget="50M", state=folder / "b.db")
             ),
         }
         if arguments.litellm:

@@ -1,26 +1,29 @@
-"""Replays recorded sessions against a wall, and measures what the model still has."""
+"""Replays recorded sessions against a wall or a budget, and measures what the model keeps."""
 
 import argparse
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from context_guard.display import savings
+from context_guard.display.savings import CACHE_READ, CACHE_WRITE
+from context_guard.store.ledger import Entry
 from rig import checks, formats, samples
 from rig.backend import Backend
 from rig.caller import PATHS, TOOLS, post
 from rig.proxy import Proxy
 
-CACHE_READ, CACHE_WRITE = 0.1, 1.25
 _SYSTEM = samples.prose(2200)
 """The sessions' own system prompts and tools were not recorded."""
 _SHORT = 500
 _KEPT = "Typed", "Answers", "Remarks", "Files", "Edits"
+_COLUMNS = "Answered", *_KEPT, "Billed", "Cache breaks"
 
 Messages = list[Any]
 Send = Callable[[dict[str, Any]], Messages | None]
@@ -105,11 +108,13 @@ def replay(conversation: dict[str, Any], limit: int, send: Send) -> Counter[str]
 
 
 @contextmanager
-def through_the_guard(wall: int, scale: float, **settings: str) -> Iterator[Send]:
+def through_the_guard(
+    wall: int, scale: float, ledger: list[Entry] | None = None, **settings: object
+) -> Iterator[Send]:
     with (
         TemporaryDirectory() as folder,
-        Backend(window=wall, scale=scale) as backend,
-        Proxy(folder, backend.url, action="rescue", **settings) as proxy,
+        Backend(window=wall, scale=scale, caches=ledger is not None) as backend,
+        Proxy(folder, backend.url, **settings or {"action": "rescue"}) as proxy,
     ):
 
         def send(request: dict[str, Any]) -> Messages | None:
@@ -118,6 +123,8 @@ def through_the_guard(wall: int, scale: float, **settings: str) -> Iterator[Send
             return backend.calls[-1].items if reply.status_code == 200 else None
 
         yield send
+        if ledger is not None:
+            ledger += proxy.ledger()
 
 
 @contextmanager
@@ -147,25 +154,62 @@ def row(label: str, total: Counter[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def heading(*cells: str) -> None:
+    print(f"\n| {' | '.join(cells)} |\n|{' --- |' * len(cells)}")
+
+
+def against_walls(path: Path, walls: Sequence[int]) -> bool:
+    """Whether the guard got every request answered."""
+    heading(path.name, *_COLUMNS)
+    ways, answered = (
+        {"guard": through_the_guard, "oldest steps dropped": dropping_the_oldest_steps},
+        True,
+    )
+    for wall, (name, way) in product(walls, ways.items()):
+        total = Counter[str]()
+        for conversation in json.loads(path.read_bytes()):
+            with way(wall, scale_of(conversation)) as send:
+                total.update(replay(conversation, wall, send))
+        print(row(f"{wall:,}, {name}", total), flush=True)
+        answered &= way is not through_the_guard or total["answered"] == total["requests"]
+    return answered
+
+
+def under_budgets(path: Path, budgets: Sequence[int]) -> bool:
+    """The backend takes anything. The last two columns are the report's estimates of the bill."""
+
+    def run(budget: int | None) -> tuple[Counter[str], list[Entry]]:
+        total, ledger = Counter[str](), list[Entry]()
+        for conversation in json.loads(path.read_bytes()):
+            with through_the_guard(10**9, scale_of(conversation), ledger, budget=budget) as send:
+                total.update(replay(conversation, budget or 10**9, send))
+        return total, ledger
+
+    heading(path.name, *_COLUMNS, "Estimate afterwards", "Estimate beforehand")
+    foreseen, answered = savings.would_save(run(None)[1]), True
+    for budget in budgets:
+        total, ledger = run(budget)
+        estimates = savings.saved(ledger), foreseen.get(budget)
+        cells = (f"{1 - bills.gain:.1%}" if bills else "none" for bills in estimates)
+        print(row(f"{budget:,}", total), " | ".join(cells), "|", flush=True)
+        answered &= all(entry.outcome == "ok" for entry in ledger)
+    return answered
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/replay", description=__doc__)
     parser.add_argument("sessions", type=Path, nargs="+", help="the format is in docs/accuracy.md")
     parser.add_argument("--wall", type=int, action="append", help="default: 64000 and 32000")
-    arguments, failed = parser.parse_args(), False
+    parser.add_argument("--budget", type=int, action="append", help="in place of a wall")
+    arguments = parser.parse_args()
     print("The backend is a stand-in, and the requests name no thread.")
-    ways = {"guard": through_the_guard, "oldest steps dropped": dropping_the_oldest_steps}
-    for path in arguments.sessions:
-        headings = path.name, "Answered", *_KEPT, "Billed", "Cache breaks"
-        print(f"\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
-        for wall in arguments.wall or (64_000, 32_000):
-            for name, way in ways.items():
-                total = Counter[str]()
-                for conversation in json.loads(path.read_bytes()):
-                    with way(wall, scale_of(conversation)) as send:
-                        total.update(replay(conversation, wall, send))
-                print(row(f"{wall:,}, {name}", total), flush=True)
-                failed |= way is through_the_guard and total["answered"] < total["requests"]
-    return int(failed)
+    answered = [
+        under_budgets(path, arguments.budget)
+        if arguments.budget
+        else against_walls(path, arguments.wall or (64_000, 32_000))
+        for path in arguments.sessions
+    ]
+    return int(not all(answered))
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ import pytest
 
 from context_guard.clients import PROGRAMS
 from context_guard.settings.table import bundled_table, table_document
-from rig import ROOT, tls
+from rig import ROOT, formats, refusals, samples, tls
 from rig.agents import NPM_BIN, AppServer, Codex
 from rig.backend import Backend
 from rig.formats import Step
-from rig.models import talker
+from rig.models import FINISHED, PROMPT, Task, talker, view
 from rig.proxy import Proxy
 from rig.terminal import Terminal
 
@@ -95,6 +95,29 @@ def test_the_tui_shows_the_soft_line_and_the_pause(codex, need, guard, backend, 
         tui.type("Go on.")
         tui.wait_for("Carrying on.")
     assert not any("The context is 66." in call.text or call.error for call in backend.calls)
+
+
+@TRANSPORTS
+def test_the_tui_gets_one_line_for_a_first_shortening_and_one_for_a_mend(
+    codex, need, guard, backend, transport
+):
+    need("tmux")
+    backend.websocket, backend.model = transport == "websocket", Task([[6000]] * 9)
+    backend.model.prepare(codex.work)
+    codex.connect(guard(budget="30k").url, home_url=backend.url)
+    with Terminal(codex, codex.executable, "--no-daemon", "--no-alt-screen") as tui:
+        tui.wait_for("GPT-5.5")
+        tui.type(PROMPT)
+        tui.wait_for(FINISHED)
+        (codex.work / "a.png").write_bytes(samples.noise(40))
+        backend.fails = lambda call: formats.images(call.items) and refusals.invalid("Bad image.")
+        backend.model = lambda call: (
+            Step("Seen.") if "removed an image" in call.text else Step(calls=[view(call, "a.png")])
+        )
+        tui.type("Look.")
+        tui.wait_for("[ctxguard] The backend rejected this history")
+        assert tui.screen.count("[ctxguard] Shortened, since") == 1
+    assert not any("[ctxguard] " in call.text for call in backend.calls)
 
 
 def test_every_model_in_the_catalog_is_in_the_table(codex):

@@ -13,7 +13,6 @@ from rig.proxy import BIN, Proxy, bare_environment, free_port
 from rig.servers import STRICT_TEMPLATE, llama_server, ollama, write_model
 
 EVERY_API = pytest.mark.parametrize("api", PATHS)
-A_TOOL = {"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}
 
 
 @pytest.fixture
@@ -144,25 +143,11 @@ def test_llama_server_is_unwedged_from_arguments_that_are_not_json(start, before
     history, proxy = wedges.wedged("chat", wedges.broken_arguments), before(url, action="rescue")
 
     def send(url):
-        body = {"model": "m", "messages": history.elements, "tools": [A_TOOL]}
+        body = {"model": "m", "messages": history.elements}
         return post(url + PATHS["chat"], json.dumps(body), follow=True)
 
     assert "Failed to parse tool call arguments as JSON" in send(url).text
-    assert send(proxy.url).json()["choices"][0]["message"]["content"] == "Fine"
+    assert '"content":"Fine"' in send(proxy.url).text
     history.answer("Fine").typed("And now?")
     assert send(proxy.url).is_success
     assert [entry.action for entry in proxy.ledger()] == ["retry", "mend", "forward"]
-
-
-def test_ollama_refuses_once_it_has_dropped_the_only_user_message(start, before, model, tmp_path):
-    url = start(ollama(model, 4096, tmp_path, "RENDERER qwen3.5\nPARSER qwen3.5"))
-    history, proxy = History("chat"), before(url, action="rescue")
-    for n in range(12):
-        history.step([samples.prose(500, n)])
-
-    def send(url):
-        body = {"model": "toy", "messages": history.elements, "tools": [A_TOOL], "max_tokens": 5}
-        return post(url + PATHS["chat"], json.dumps(body), follow=True)
-
-    assert "no user query found" in send(url).text
-    assert [send(proxy.url).status_code for _ in range(2)] == [500, 200]

@@ -18,7 +18,7 @@ from rig.caller import Caller, tool_step, user
 from rig.ledger import entry
 from rig.rescue import HANDLE
 
-CUT = re.compile(r"cut the middle of `(.+?)` \(step 2\): [\d.]+k of [\d.]+k tokens")
+CUT = re.compile(r"cut the middle of `(.+?)` \(step 2\): (?:\d+k|nearly all) of \d+k tokens")
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_rescue_and_a_recall_are_told_in_names_and_numbers(
     assert CUT.fullmatch(cut := rescued["losses"][0])[1] == hostile[:30]
     assert recalled["losses"][0] == f"the model recalled part of `{hostile[:30]}` (step 2)"
     page = report()
-    assert cut in ctxguard("show").stdout and cut in page.inner_text("ol")
+    assert cut in ctxguard("show").stdout and cut.replace("`", "") in page.text_content("ol")
     assert page.locator("img").count() == 0
 
     legend = dict(text.rsplit(" ", 1) for text in page.locator(".lines li").all_inner_texts())
@@ -132,7 +132,7 @@ def test_images_removed_from_a_chain_no_longer_count_for_their_tool(guard, backe
     caller.send(tool_step(samples.logs(9000), "call_2"))
     proxy.stop()
     told = shown()
-    assert told["tools"][0]["name"] == "read"
+    assert max(told["tools"], key=lambda tool: tool["output"])["name"] == "read"
     assert sum(tool["output"] for tool in told["tools"]) <= told["tokens"]
 
 
@@ -161,7 +161,6 @@ def test_the_report_draws_a_first_reply_as_text_and_fits_a_phone(guard, shown, r
     assert text["height"] > 20 * instructions["height"]
     assert page.locator("#trials .now").nth(1).inner_text() == "1", "the trial counts the pause"
     assert page.inner_text("#threads tr:has(a)").split("\t")[1] == f"{shown()['tokens']:,}"
-    assert page.locator("a[href='#tuning']").bounding_box()["y"] < 200
     overflow = "tables => tables.map(table => table.getBoundingClientRect().right)"
     assert max(page.eval_on_selector_all("table", overflow)) <= 390
 

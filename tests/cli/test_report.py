@@ -55,18 +55,14 @@ def test_the_report_in_a_browser(ctxguard, history, guard, hostile, browser, tmp
     assert hostile.replace("\x1b", "?") in browser.inner_text("body")
     assert browser.evaluate("document.documentElement.scrollWidth") == 390
 
-    threads, compactions, rescues, sent = map(
-        number, browser.locator("#totals b").all_inner_texts()
-    )
-    assert (threads, compactions, rescues) == (5, 1, 0) and sent > 300_000
+    assert browser.locator("#totals b").all_inner_texts() == ["0 of 5", "0", "0"]
     assert number(browser.inner_text("#jump")) == pytest.approx(80_000, rel=0.01)
     assert (browser.inner_text("#highest"), browser.inner_text("#in-force")) == ("70%", "60%")
     assert re.search(r"codex, gpt-5.5\t80,\d+\t70%", browser.inner_text("#ceilings"))
 
-    peaks = {
-        row.split()[1]: number(row.split("\t")[2])
-        for row in browser.locator("#threads tr:has(a)").all_inner_texts()
-    }
+    rows = browser.locator("#threads tr:has(a)").all()
+    cells = (row.locator("td").all_text_contents() for row in rows)
+    peaks = {own[0].split()[1]: number(own[6]) for own in cells}
     for gauge in json.loads(ctxguard("status", "--json").stdout):
         shown = json.loads(ctxguard("show", gauge["thread"], "--json").stdout)
         assert peaks[gauge["thread"][-8:]] == shown["peak"] >= gauge["tokens"]
@@ -74,7 +70,7 @@ def test_the_report_in_a_browser(ctxguard, history, guard, hostile, browser, tmp
     browser.locator("#threads a").first.click()
     first = browser.locator("article:target")
     assert paused.thread in first.inner_text(), "interventions come first"
-    assert "paused: a person has just typed a message" in first.locator("ol").inner_text()
+    assert "paused: a person has just typed a message" in first.locator("ol").text_content()
     assert [first.locator(shape).count() for shape in ("polygon", "polyline", ".mark")] == [5, 3, 1]
     assert first.locator(".tick").first.bounding_box()["height"] >= 12
 

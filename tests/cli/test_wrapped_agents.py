@@ -102,8 +102,8 @@ def test_a_session_that_codex_agents_opens_is_guarded(
     need("tmux")
     codex = installed(Codex(tmp_path).connect(backend.url), wrapped)
     with Terminal(codex, "codex", "agents") as tui:
-        tui.press("n", after="new")
-        tui.wait_for("GPT-5.5")
+        tui.press("n", after="GPT-5.5")
+        tui.wait_until_still()
         tui.type("Hello there.")
         tui.wait_for("Carrying on.")
         wait_for(lambda: clients_metered(ctxguard) == ["codex"] * wrapped)

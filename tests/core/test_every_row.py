@@ -34,7 +34,10 @@ ODDITIES = [
 
 def converse(rng):
     """A short conversation in which the settings, the client and the backend are all random."""
-    driver = Driver(rng.choice(["auto"] * 3 + ["pause", "compact", "rescue", "warn"]))
+    budget = 50_000 if rng.random() < 0.1 else None
+    driver = Driver(
+        rng.choice(["auto"] * 3 + ["pause", "compact", "rescue", "warn"]), budget=budget
+    )
     client = rng.choice(CLIENTS) | {"attended": rng.random() < 0.5}
     for _ in range(12):
         tokens = rng.choice([60_000, 70_000, 85_000, 130_000])

@@ -92,7 +92,7 @@ def said(elements):
 def test_each_defect_is_mended_in_one_resend_and_told(api, breaks):
     session = Session(wedges.wedged(api, breaks))
     session.goes_on()
-    rejected, mended = story.events(session.entries[:2])
+    rejected, mended = map(story.event, session.entries[:2])
     complaint = session.judge(session.upstream[0])
     assert [one for _, one in said(session.upstream[1])] == [
         one for _, one in said(session.upstream[0])

@@ -57,7 +57,7 @@ def test_each_flow_gets_a_mark_and_a_comment(send):
         ":yellow_circle:",
         ":stop_sign:",
     ]
-    assert paused.comment.startswith("75% ctxguard: paused: 7")
+    assert paused.comment.startswith("74% ctxguard: paused: 74.9%")
     assert json.loads(json.dumps(paused.metadata["ctxguard"]))["action"] == "pause"
 
 

@@ -1,5 +1,6 @@
 """mitmweb in a real browser, typed at key by key."""
 
+import json
 import subprocess
 import time
 
@@ -8,10 +9,11 @@ from mitmproxy import contentviews
 from playwright.sync_api import expect
 
 from context_guard.proxy.edits import SETTLE_SECONDS
-from rig import samples
+from rig import formats, refusals, samples
 from rig.agents import AppServer, Codex
 from rig.caller import Caller, tool_step
 from rig.proxy import BIN, Proxy, bare_environment, free_port, wait_for
+from rig.rescue import HANDLE
 
 HAS_VIEWS = hasattr(contentviews, "Contentview")
 # The mitmweb of mitmproxy 11 filters in the browser, which gets neither metadata nor a mark's name.
@@ -110,10 +112,38 @@ def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, b
     refused = view_of(browser, "Request")
     assert " bytes, and the limit " in refused and "own error\n" in refused
     expect_found(browser, "~comment nothing", 0)
-    expect_found(browser, '~comment "shortened by"', 1)
+    expect_found(browser, "~comment cut", 1)
     view = view_of(browser, "Request")
     assert "cut the middle of `<b>read_log</b>` (step 1)" in view and "app.log" in view
     assert "shorten: it had too many bytes" in view
+
+
+def test_folds_recalls_mends_and_a_budget_that_is_set_live_can_be_found(web, browser, backend):
+    backend.fails = lambda call: formats.images(call.items) and refusals.invalid("Bad image.")
+    caller = Caller(web(action="rescue").url, client="script")
+    open_options(browser)
+    assert press(browser, "budget", "10k") == [400, 400, 200]
+    browser.locator(".modal-dialog button.close").click()
+    time.sleep(SETTLE_SECONDS + 0.5)
+    caller.say("Begin.")
+    for n in range(2):
+        steps = (tool_step(samples.logs(200, m), f"call_{n}_{m}") for m in range(60))
+        caller.send([element for step in steps for element in step])
+    search = tool_step("", "call_search")
+    search[0]["arguments"] = json.dumps(
+        {"cmd": f"{HANDLE.search(backend.calls[-1].text)[0]} okapi"}
+    )
+    caller.send(search)
+    caller.send(tool_step([{"type": "input_image", "image_url": "a.png"}], "call_look"))
+    assert max(call.tokens for call in backend.calls) < 11_000
+
+    for words, count in ("folded", 2), ('"recalled nothing"', 1), ("mended,", 1):
+        expect_found(browser, "~comment unicorn", 0)
+        expect_found(browser, f"~comment {words}", count)
+    if HAS_VIEWS:
+        view = view_of(browser, "Request")
+        assert "steps folded, " in view and "every message kept, 1 recall" in view
+        assert 'the backend had said "Bad image."' in view and "the budget is 10,000" in view
 
 
 def test_a_window_a_model_and_a_file_apply_once_they_have_stood(web, browser, tmp_path):
@@ -146,7 +176,7 @@ def test_the_list_says_what_was_decided(web, browser, backend):
     Caller(proxy.url).send(tool_step(images))
 
     comments = browser.locator("td.col-comment")
-    starts = "forwarded", "paused", "forwarded", "forwarded", "told to retry", "shortened by"
+    starts = "forwarded", "paused", "forwarded", "forwarded", "told to retry", "dropped"
     expect(comments).to_contain_text([f"ctxguard: {start}" for start in starts])
     expect(comments.nth(3)).to_contain_text("ctxguard config set windows mystery=128k")
     marks = [mark.strip() for mark in browser.locator("td.col-path .marker").all_inner_texts()]

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from os.path import commonprefix
 
 import zstandard
@@ -49,6 +50,7 @@ class Call:
     text: str = ""
     tokens: int = 0
     reported: int = 0
+    cached: int | None = None
     wrapped: bool = False
     """In Code Assist's envelope."""
     credential: str = ""
@@ -129,6 +131,8 @@ class Backend:
     """status (a 400, or an error frame), event (in a 200 stream), 401, 429, 502 or llama.cpp."""
     hides_reasoning: bool = False
     """Usage leaves out the reasoning of earlier replies, and so do the limits on a chain."""
+    caches: bool = False
+    """On Messages, usage gives as cached only what the last accepted request began with too."""
     counts: bool = True
     """If false, a token is four bytes and nothing is kept: for load, where size is no matter."""
     pace: float = 0
@@ -144,6 +148,7 @@ class Backend:
 
     def __post_init__(self):
         self._stored, self.reasoning_of, self._last_turn, self._threads = {}, {}, "", {}
+        self._cache = []
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -336,6 +341,8 @@ class Backend:
             complaint = "The request is not valid."
         else:
             complaint = checks.complaint(call.api, call.items, body, self.reasoning_of)
+        if not complaint and self.caches:
+            self._read_from_cache(call)
         if not complaint and call.tools and not call.is_compaction:
             self._compare_with_last_turn(call)
         return complaint and refusals.invalid(complaint)
@@ -365,6 +372,13 @@ class Backend:
         if call.is_compaction and tokens > self.drops_compactions_over:
             return _DROPPED, {"message": "dropped"}
         return None
+
+    def _read_from_cache(self, call):
+        before, self._cache = self._cache, checks.canonical(call.items)
+        pairs = zip(before, self._cache, strict=False)
+        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        written = round(self.scale * formats.read(call.items[same:])[1])
+        call.cached = max(0, call.reported - written) if before else 0
 
     def _compare_with_last_turn(self, call):
         before, self._last_turn = self._last_turn, json.dumps(checks.canonical(call.items))[:-1]

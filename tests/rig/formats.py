@@ -180,7 +180,9 @@ def messages_reply(call, step):
         blocks.append(
             {"type": "tool_use", "id": f"toolu_{id}_{n}", "name": name, "input": arguments}
         )
-    usage = {"input_tokens": 1, "cache_read_input_tokens": call.reported - 1, "output_tokens": 1}
+    cached = call.reported - 1 if call.cached is None else call.cached
+    usage = {"input_tokens": call.reported - cached, "cache_read_input_tokens": cached}
+    usage["output_tokens"] = 1
     head = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": call.model}
     stop = {"stop_reason": "tool_use" if step.calls else "end_turn", "stop_sequence": None}
     output = {"output_tokens": step.tokens()}

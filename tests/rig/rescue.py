@@ -20,14 +20,18 @@ class Rescue:
         self.guard = Offline(**{"action": "rescue", **dict(settings)})
         self.api, self.history, self.backend = api, History(api, first, model), Backend(**backend)
         self.backend.reasoning_of = self.history.reasoning_of
+        self.entries = []
+        self.guard.runtime.on_entry = self.entries.append
         self.thinks = int("deepseek" in model)
         self.fields, self.headers = {"model": model, "tools": TOOLS}, {}
 
     def send(self, **fields):
-        """The last call that the backend got, once every 307 has been followed."""
+        """The last call that the backend got, once every 307 is followed. None if it got none."""
         body = {HISTORY[self.api]: self.history.elements} | self.fields | fields
         while True:
             self.exchange = self.guard.ask(self.api, body, self.headers)
+            if self.exchange.local_answer:
+                return None
             self.bytes = self.exchange.shortened_body or json.dumps(body).encode()
             call, reply, _ = self.backend.answer(self.api, "http", self.bytes)
             sent = call.error if isinstance(call.error, str) else json.dumps(reply)

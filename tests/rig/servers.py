@@ -112,13 +112,13 @@ def llama_server(model, window, port=None, template=None, threads=1):
 
 
 @contextmanager
-def ollama(model, window, home, instructions=""):
+def ollama(model, window, home):
     """Serves the model as `toy`."""
     port = free_port()
     settings = {"HOST": f"127.0.0.1:{port}", "NO_CLOUD": "1", "CONTEXT_LENGTH": str(window)}
     environment = bare_environment(home, **{f"OLLAMA_{k}": v for k, v in settings.items()})
     (home / "Modelfile").write_text(
-        f'FROM {model}\nTEMPLATE """{_GO_TEMPLATE}"""\nPARAMETER num_thread 1\n{instructions}'
+        f'FROM {model}\nTEMPLATE """{_GO_TEMPLATE}"""\nPARAMETER num_thread 1\n'
     )
     with _serving([OLLAMA_BIN / "ollama", "serve"], environment, port, "/") as url:
         create = [OLLAMA_BIN / "ollama", "create", "toy", "-f", home / "Modelfile"]

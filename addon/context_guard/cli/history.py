@@ -7,7 +7,8 @@ from itertools import zip_longest
 
 from context_guard.core.model import Kind
 from context_guard.core.thread import Thread
-from context_guard.display import story
+from context_guard.display import savings, story
+from context_guard.display.account import Account
 from context_guard.store import reading
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
@@ -46,7 +47,15 @@ class History:
 
     @cached_property
     def story(self) -> story.Story:
-        return story.story(self.thread.by_tool, story.events(self.entries))
+        return story.story(self.thread.by_tool, self.account.events)
+
+    @cached_property
+    def account(self) -> Account:
+        return Account.of(self.entries)
+
+    @cached_property
+    def saved(self) -> savings.Bills | None:
+        return savings.saved(self.entries)
 
     @cached_property
     def steps(self) -> list[tuple[Entry, int]]:

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from context_guard.core.thresholds import Thresholds
-from context_guard.display.words import DEEDS, rounded
+from context_guard.display.words import DEEDS, hidden_in, percent, rounded
 from context_guard.settings import places
 from context_guard.settings.errors import SettingsError
 from context_guard.store import lookup
@@ -63,9 +63,10 @@ def _gauge(last: lookup.Row, deed: lookup.Row | None) -> str:
     level = Thresholds.recorded_in(last).level(tokens, window)
     size = f"{rounded(tokens)}, window unknown"
     if window:
-        size = f"{100 * tokens / window:.0f}% | {rounded(tokens)} of {rounded(window)}"
+        size = f"{percent(tokens, window)} | {rounded(tokens)} of {rounded(window)}"
     done = f" | {DEEDS[deed['action']].short} {_ago(time.time() - deed['at'])}" if deed else ""
-    return f"{_PREFIX} {size} | {level}{done}"
+    hidden = f" | {rounded(hidden_in(last))} hidden" if hidden_in(last) else ""
+    return f"{_PREFIX} {size} | {level}{hidden}{done}"
 
 
 def _ago(seconds: float) -> str:

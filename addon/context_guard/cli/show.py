@@ -8,8 +8,8 @@ from context_guard.cli.history import History
 from context_guard.cli.setup import Problem, Setup, console
 from context_guard.cli.status import gauge
 from context_guard.clients.notices import how_to_set_window
-from context_guard.display import story
-from context_guard.display.words import bar, counted, threshold
+from context_guard.display import savings, story
+from context_guard.display.words import bar, counted, percent, threshold
 from context_guard.store import lookup
 
 
@@ -23,7 +23,7 @@ def show(setup: Setup, name: str | None, *, as_json: bool) -> None:
         return
     context = f"{now.tokens:,} tokens, window unknown. {how_to_set_window(now.model)}"
     if now.window:
-        full = f"{bar(now.tokens / now.window, 20)} {now.percent:.0f}%"
+        full = f"{bar(now.tokens / now.window, 20)} {percent(now.tokens, now.window)}"
         context = f"{full}  {now.tokens:,} of {now.window:,} ({now.window_source})"
     facts = {
         "Thread": now.thread,
@@ -36,6 +36,8 @@ def show(setup: Setup, name: str | None, *, as_json: bool) -> None:
         "Peak": f"{peak:,} tokens in {counted(len(history.entries), 'request')}",
     }
     lines = [f"{title:12}{text}" for title, text in facts.items() if text]
+    lines += ["", *history.account.lines()]
+    lines += [f"Its budget {history.saved}. {savings.METHOD}"] if history.saved else []
     console.print("\n".join([*lines, "", *story.as_text(makeup, history.story)]), soft_wrap=True)
 
 

@@ -15,7 +15,7 @@ from context_guard.cli.history import History
 from context_guard.cli.setup import Setup, console
 from context_guard.core.threads import IDLE_SECONDS
 from context_guard.core.thresholds import Level
-from context_guard.display.words import bar
+from context_guard.display.words import bar, percent, rounded
 from context_guard.store import reading
 
 _RECENT_STEPS = 10
@@ -39,6 +39,7 @@ class Gauge(NamedTuple):
     folder: str | None
     label: str | None
     parent: str | None
+    hidden: int
 
 
 def show(setup: Setup, *, watch: bool, as_json: bool) -> None:
@@ -63,7 +64,6 @@ def show(setup: Setup, *, watch: bool, as_json: bool) -> None:
 def gauge(history: History) -> Gauge:
     last = history.last
     tokens, window = last.tokens_after, last.window
-    percent = 100 * tokens / window if window else None
     pace = fmean([growth for _, growth in history.steps[-_RECENT_STEPS:] if growth] or [0])
     room = None if (hard := last.thresholds.hard_at(window)) is None else max(0, hard - tokens)
     place = history.thread.labels
@@ -75,13 +75,14 @@ def gauge(history: History) -> Gauge:
         tokens,
         window,
         last.window_source,
-        None if percent is None else round(percent, 1),
+        round(100 * tokens / window, 1) if window else None,
         last.thresholds.level(tokens, window),
         0 if room == 0 else int(room // pace) if room and pace else None,
         last.at,
         place.folder or None,
         place.label or None,
         place.parent or None,
+        history.account.hidden,
     )
 
 
@@ -120,13 +121,18 @@ def _table(histories: list[History]) -> RenderableType:
     for is_subagent, history in _by_family(histories):
         row, short = gauge(history), history.short_id
         title, indent = ("└ subagent", "  ") if is_subagent else (history.name or row.client, "")
-        full = "" if row.percent is None else f"{bar(row.percent / 100, 14)} {row.percent:.0f}%"
+        full = (
+            f"{bar(row.tokens / row.window, 14)} {percent(row.tokens, row.window)}"
+            if row.window
+            else ""
+        )
+        hidden = f"\n{rounded(row.hidden)} hidden" if row.hidden else ""
         colour = _COLOURS[row.level] if row.window or row.level is not Level.OK else ""
         minutes = max(0, time.time() - row.last_seen) // 60
         table.add_row(
             Text.assemble(f"{title}\n", (f"{indent}{short} {minutes:.0f}m ago", "dim")),
             Text.assemble(f"{row.model}\n", (row.client, "dim")),
-            Text(f"{full}\n{row.tokens:,} tokens, {row.level}".strip(), colour),
+            Text(f"{full}\n{row.tokens:,} tokens, {row.level}{hidden}".strip(), colour),
             Text(f"{row.window:,}\n{row.window_source}" if row.window else "unknown"),
             "?" if row.turns_left is None else str(row.turns_left),
         )

@@ -30,6 +30,8 @@ class Attempt(NamedTuple):
     """The first, which is the one that the client would have had without the guard."""
     unedited: bool = False
     """The backend rejected the guard's edits, so this request goes as it came."""
+    unbudgeted: bool = False
+    """The same for the edits that only the budget asked for."""
 
     @property
     def suspected(self) -> bool:

@@ -35,6 +35,7 @@ class Case:
     can_shorten: bool = False
     first_of_its_kind: bool = False
     owes_recall: bool = False
+    budget_needs_history: bool = False
     message_too_large: bool = False
 
     # The settings, and the sender.
@@ -158,6 +159,8 @@ class Case:
         """The agent will compact by itself before it reaches the window in force."""
         window = self.verdict.window_tokens
         if self.thresholds.hard_is_chosen or self.habits.counts_low or window is None:
+            return False
+        if self.verdict.spared:  # It goes by its usage, which the budget keeps low.
             return False
         # OpenCode's compaction was put off until the model had read the new output.
         cue_put_off = self.habits.summarises_unseen and self.verdict.removed > 0

@@ -11,12 +11,12 @@ from collections.abc import Callable, Set
 
 from msgspec.structs import replace
 
-from context_guard.core import evidence, measuring
+from context_guard.core import budget, evidence, measuring
 from context_guard.core.attempts import Attempts, Trial
 from context_guard.core.case import Case
 from context_guard.core.items import FROM_THE_MODEL, TokensByKind
 from context_guard.core.lessons import replaced
-from context_guard.core.limits import FITS, Limit
+from context_guard.core.limits import FITS, Limit, Reach
 from context_guard.core.losses import Shortened
 from context_guard.core.mends import Mends
 from context_guard.core.meter import Anchor
@@ -78,7 +78,7 @@ class Guard:
     def decide(
         self, whole: Verdict, thread: Thread, shortened: Shortened, possible: Set[Action]
     ) -> Verdict:
-        """If its limits are no longer those of `whole`, the request has to be shortened anew."""
+        """If its rooms are no longer those of `whole`, the request has to be shortened anew."""
         request, lessons = whole.request, thread.lessons_of(whole.request)
         verdict = measuring.as_it_stands(whole, thread, shortened)
         if request.kind is Kind.SIDE:
@@ -86,6 +86,7 @@ class Guard:
         crossed_soft = thread.on_measured(verdict)
         refused = bool(verdict.limits and (lessons.pending or verdict.attempt.tries))
         lowered = measuring.limit_on_reply(verdict)
+        budgeted = budget.limits_for(verdict, lessons.budget)
         case = Case(
             verdict,
             thread.progress,
@@ -93,14 +94,19 @@ class Guard:
             measured=thread.meter.measured or refused,
             being_shortened=refused and bool(lowered or shortened.losses),
             owes_recall=thread.owes_recall and request.may_recall,
+            budget_needs_history=budget.needs_history(verdict, budgeted, lessons.budget),
         )
         verdict = replace(verdict, decision=decide(ON_REQUEST, case), crossed_soft=crossed_soft)
         thread.on_request_decided(verdict)
         verdict = replace(verdict, asked_for=thread.progress.ask is not Ask.NONE)
+        if verdict.decision.action is Action.FORWARD:
+            verdict = replace(verdict, budgeted=budgeted)
         if request.kind is Kind.COMPACTION:
             own = measuring.limits_of_a_compaction(verdict, thread)
             return replace(verdict, limits=(*verdict.limits, *own))
-        outgrown = [*shortened.outgrown, *filter(None, [lowered])]
+        outgrown = [
+            one for one in (*shortened.outgrown, lowered) if one and one.reach > Reach.BUDGET
+        ]
         may_test = Action.RETRY in possible and not verdict.attempt.tries
         if outgrown and may_test and verdict.decision.action is Action.FORWARD:
             units = (limit.unit for limit in outgrown if limit.since != verdict.step)
@@ -158,6 +164,7 @@ class Guard:
 
     def _learn_from_acceptance(self, verdict: Verdict, thread: Thread) -> None:
         lessons, attempt = thread.lessons_of(verdict.request), verdict.attempt
+        lessons.budget = budget.after_acceptance(verdict, lessons.budget)
         new = *lessons.pending, *attempt.limits
         met = tuple(limit for limit in verdict.limits if limit in new)
         suspected = bool(attempt.tries) and attempt.suspected
@@ -187,8 +194,10 @@ def _stored_after(verdict: Verdict, reply: Reply, usage: Usage | None) -> Stored
     return Stored(
         thread_id=verdict.thread_id,
         by_kind=history,
-        by_tool=replace(verdict.by_tool, calls=reply.tools),
+        by_tool=verdict.by_tool.with_calls(reply.tools, reply.by_kind.messages),
         removed=verdict.stored.removed + verdict.removed,
+        lacks=verdict.lacks,
+        rescued=verdict.rescued,
         uncertain=verdict.uncertain,
         first_reply=not (request.parent or any(i.part in FROM_THE_MODEL for i in request.items)),
     )

@@ -6,6 +6,7 @@ when the thread outgrows it. It is lifted as soon as the backend accepts a reque
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from context_guard.core.attempts import Attempt
 from context_guard.core.items import count_replies
@@ -20,6 +21,14 @@ _WITH_THE_REPLY = {*IN_TOKENS, Unit.OUTPUT}
 
 Sizes = Callable[[Unit], int]
 """A request's size, as limits count it."""
+
+
+class Budget(NamedTuple):
+    tokens: int | None = None
+    """The setting that the rest belongs to."""
+    limits: Limits = ()
+    rejected: bool = False
+    """The backend took a request whole that it had rejected under the budget."""
 
 
 @dataclass(slots=True)
@@ -39,6 +48,7 @@ class Lessons:
     """How many replies the request held whose refusal has just been passed on."""
     falls_back: bool = False
     """After a refusal the program got its reply elsewhere, so it needs its refusals."""
+    budget: Budget = Budget()
     mends: Mends = ()
     left_to_client: str = ""
     """What the last error was about, if it was passed on for the client to deal with first."""

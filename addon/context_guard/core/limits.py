@@ -37,6 +37,8 @@ class Reach(IntEnum):
     """What a request may lose for the sake of a limit."""
 
     REASONING = auto()
+    BUDGET = auto()
+    """Tool traffic that the model has seen, and what was said only above a third of the room."""
     SEEN = auto()
     """Only what the backend has accepted before."""
     ALL = auto()

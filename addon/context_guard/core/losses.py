@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 from context_guard.core.items import Item
 from context_guard.core.limits import NEWEST, Limits
 
+RECALLS = "recalled", "found", "not found", "not recalled"
+
 
 class Excess(NamedTuple):
     """A limit that a request was over."""
@@ -14,11 +16,26 @@ class Excess(NamedTuple):
     limit: int | None
     """None if the backend did not state it."""
     size: int
+    budget: bool = False
+    """The limit is the user's own."""
+
+
+class Lacks(NamedTuple):
+    """All that is missing from a request, whenever it went."""
+
+    steps: int = 0
+    """How many the request has in all."""
+    folded: int = 0
+    cut: int = 0
+    """Outputs."""
+    attachments: int = 0
+    messages: int = 0
+    """Those that are gone, or cut."""
 
 
 class Loss(NamedTuple):
     what: str
-    """cut, dropped, folded, lowered, mended, or recalled for one that the model has got back."""
+    """cut, dropped, folded, lowered or mended; or how a recall went, as in `RECALLS`."""
     kind: str
     """The name of the item's `Part` in lower case, or "steps", "reply" or a `Defect`."""
     tool: str
@@ -42,6 +59,7 @@ class Shortened(NamedTuple):
     losses: Sequence[Loss]
     """What is standing, and is not sent."""
     fits: bool
+    lacks: Lacks = Lacks()
 
     @classmethod
     def whole(cls, items: Sequence[Item]) -> Self:

@@ -1,7 +1,6 @@
 """Measuring a request: as the client sent it, and again with what is left once it is shortened."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -49,7 +48,7 @@ def measure(
         request = replace(request, origin=replace(request.origin, too_short_to_compact=False))
     history = stored.by_kind.plus(TokensByKind.of(request.items))
     if request.kind is Kind.TURN:
-        whole = history.total + preamble + stored.removed
+        whole = history.total + preamble + stored.removed + (request.mended or 0)
         thread.on_turn(request, history, None if stored.guessed else whole)
 
     given_up = falls_back or (thread.progress.loops and sender is not Sender.AGENT)
@@ -63,6 +62,7 @@ def measure(
         stored=stored,
         limits=() if falls_back else lessons.in_force(attempt),
         tested=attempt.tested,
+        budgeted=lessons.budget.limits if lessons.budget.tokens == thresholds.budget else (),
         attempt=attempt,
         may_be_edited=may_edit(request, thresholds) and not (attempt.unedited or given_up),
         may_be_compaction=request.origin.may_be_compaction or lost_tools,
@@ -70,6 +70,8 @@ def measure(
         history=history,
         preamble=preamble,
         by_tool=thread.by_tool,
+        removed=request.mended or 0,
+        rescued=stored.rescued or request.mended is not None,
     )
 
 
@@ -79,12 +81,15 @@ def may_edit(request: Request, thresholds: Thresholds) -> bool:
 
 def as_it_stands(verdict: Verdict, thread: Thread, shortened: Shortened) -> Verdict:
     """Without what its earlier steps have lost. The policy goes by this size."""
-    return _metered(_with_items(replace(verdict, step=shortened.step), shortened.standing), thread)
+    lacks = shortened.lacks if shortened.lacks.steps else verdict.stored.lacks
+    standing = _with_items(replace(verdict, step=shortened.step, lacks=lacks), shortened.standing)
+    return _metered(standing, thread)
 
 
 def as_sent(standing: Verdict, thread: Thread, shortened: Shortened) -> Verdict:
     verdict, over, lost = standing, [*shortened.outgrown], [*shortened.losses]
-    if shortened.standing is not standing.sent:  # A test leaves limits out, and so is larger.
+    # A test leaves limits out, and a budget may bring in the first.
+    if shortened.standing is not standing.sent or shortened.step != standing.step:
         figures = {name: getattr(standing, name) for name in ("measured_tokens", "meter_tokens")}
         verdict = replace(as_it_stands(standing, thread, shortened), **figures)
     shorter = _with_items(verdict, shortened.sent) if lost else verdict
@@ -95,9 +100,12 @@ def as_sent(standing: Verdict, thread: Thread, shortened: Shortened) -> Verdict:
         if lower < asked:
             shorter, over = replace(shorter, max_output=lower), over if lost else [total]
             lost.append(Loss("lowered", "reply", "", 0, 0, lower, asked))
+    if shorter.is_edited and any(limit.reach > Reach.BUDGET for limit in verdict.limits):
+        shorter = replace(shorter, rescued=True)
     if not lost:
         return shorter
-    excess = Excess(str(over[0].unit), over[0].stated, verdict.size_in(over[0].unit))
+    unit, for_budget = over[0].unit, over[0].reach is Reach.BUDGET
+    excess = Excess(str(unit), over[0].stated, verdict.size_in(unit), for_budget)
     return replace(shorter, newly_shortened=True, excess=excess, losses=tuple(lost))
 
 
@@ -133,7 +141,7 @@ def _with_items(verdict: Verdict, items: Sequence[Item]) -> Verdict:
         sent=items,
         history=history,
         removed=verdict.removed + verdict.history.total - history.total,
-        by_tool=by_tool.plus(chain(request.preamble, items)),
+        by_tool=by_tool.plus(request.preamble, request.items, items),
     )
 
 
@@ -147,9 +155,9 @@ def _metered(verdict: Verdict, thread: Thread) -> Verdict:
     tokens = max(tokens, round(verdict.attempt.scale * estimate))
     refused = any(limit.unit is Unit.TOKENS for limit in thread.lessons_of(request).pending)
     full = window.tokens if window and refused and verdict.limits else 0
-    return replace(
-        verdict, sent_tokens=tokens, measured_tokens=tokens, meter_tokens=max(tokens, full)
-    )
+    verdict = replace(verdict, sent_tokens=tokens, scale=thread.meter.scale(tokens, estimate))
+    judged = tokens + verdict.spared
+    return replace(verdict, measured_tokens=judged, meter_tokens=max(judged, full))
 
 
 def _sender(request: Request, thread: Thread) -> Sender:

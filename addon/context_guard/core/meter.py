@@ -35,6 +35,14 @@ class Meter:
     """Replies to requests sent before this describe a conversation that has moved on."""
     measured: bool = False
     """The backend has reported this thread's usage at least once."""
+    unshortened: tuple[int, int] = (0, 0)
+    """The size and the estimate of the last turn that was whole."""
+
+    def scale(self, size: int, estimate: int) -> float:
+        """Real tokens per estimated token in what is hidden. Markers would be a poor guide."""
+        if 2 * self.unshortened[1] > estimate:
+            size, estimate = self.unshortened
+        return size / max(estimate, 1)
 
     def size(self, estimate: int, reasoning: int) -> int:
         """`reasoning` is what the request may be judged by, although usage has left it out."""

@@ -132,6 +132,8 @@ class Request(Struct, frozen=True):
     """The model's tokens for each token of the estimator's."""
     may_recall: bool = False
     """The model could ask for removed text, and would get it."""
+    mended: int | None = None
+    """If mends have changed it, the tokens that they took out."""
     signed: bool = False
     """Any edit would void its signature."""
 

@@ -22,6 +22,7 @@ RETRY, REWORD, OVERFLOW = Action.RETRY, Action.REWORD, Action.OVERFLOW
 ON_REQUEST: tuple[Row, ...] = (
     (FORWARD,  Why.COMPACTION,          lambda c: c.is_compaction),
     (RETRY,    Why.RECALL_ON_A_CHAIN,   lambda c: c.needs_history),
+    (RETRY,    Why.BUDGET_ON_A_CHAIN,   lambda c: c.budget_needs_history),
     (OVERFLOW, Why.LOOPS,               lambda c: c.loops and c.is_agent),
     (FORWARD,  Why.NO_WINDOW,           lambda c: c.verdict.pressure is None),
     (FORWARD,  Why.BELOW_HARD,          lambda c: not c.has_reached(c.thresholds.hard)),

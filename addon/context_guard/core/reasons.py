@@ -14,6 +14,7 @@ class Reason(StrEnum):
     COMPACTION = "a compaction is never held back"
     LOOPS = "the client compacts again and again and gets nowhere, as if its own limit were too low"
     RECALL_ON_A_CHAIN = "the model asked for removed text, which only the whole history has"
+    BUDGET_ON_A_CHAIN = "the budget can only be applied to the whole history"
     NO_WINDOW = "the model's window is unknown"
     BELOW_HARD = "below the hard threshold"
     ACTION_WARN = "the action is warn"
@@ -58,6 +59,7 @@ class Reason(StrEnum):
     CANNOT_SHORTEN = "it cannot be made any shorter"
     TOO_LATE = "refused, and too late to answer"
     EDIT_REJECTED = "the shortened request was rejected"
+    BUDGET_REJECTED = "it was rejected under its budget, and goes whole instead"
     IMAGE_REJECTED = "the backend takes no image in a tool's output"
     STILL_HOLDS = "its limit was tested, and still holds"
 

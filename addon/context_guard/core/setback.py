@@ -78,6 +78,11 @@ class Setback:
         self._expect(verdict, Attempt(1, unedited=True))  # The backend has to repeat it.
         return self._again(verdict, Reason.EDIT_REJECTED)
 
+    def without_budget(self, verdict: Verdict) -> Verdict:
+        """A budget never costs a turn."""
+        self._expect(verdict, verdict.attempt._replace(unbudgeted=True))
+        return self._again(verdict, Reason.BUDGET_REJECTED)
+
     def _on_certainty(self, verdict: Verdict, refusal: Refusal) -> Verdict:
         request, unit, lessons = verdict.request, refusal.unit, self.lessons
         shown = evidence.limits_shown(verdict, refusal)

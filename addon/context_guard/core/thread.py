@@ -7,7 +7,7 @@ shrank), and the thread updates its own meter, progress and lessons.
 from dataclasses import dataclass, field
 
 from context_guard.core.items import Part, TokensByKind, count_replies
-from context_guard.core.lessons import Lessons
+from context_guard.core.lessons import Budget, Lessons
 from context_guard.core.meter import Anchor, Meter
 from context_guard.core.model import Kind, Labels, Reply, Request, Sender
 from context_guard.core.progress import Progress
@@ -104,14 +104,17 @@ class Thread:
             self.progress.on_compaction(verdict.sent_tokens)
             return False
         self.progress.on_turn(self.model, verdict.pressure, verdict.sent_tokens, verdict.thresholds)
+        if self.meter.anchor and not verdict.hidden:
+            self.meter.unshortened = verdict.sent_tokens, verdict.estimate
         before, self.level, self.by_tool = self.level, verdict.level, verdict.by_tool
         return before is Level.OK and self.level is not Level.OK
 
     def on_request_decided(self, verdict: Verdict) -> None:
         action = verdict.decision.action
-        self.progress.on_request_decided(action, verdict.pressure)
-        if action is Action.RETRY:
+        if action is Action.RETRY:  # Asking for a chain's whole history interrupts nobody.
             self.owes_recall = False
+        else:
+            self.progress.on_request_decided(action, verdict.pressure)
 
     def on_accepted(
         self, verdict: Verdict, reply: Reply, history: TokensByKind, anchor: Anchor | None
@@ -142,6 +145,7 @@ class Thread:
         self._on_shrink(history, now)
         for lessons in self.lessons.values():
             lessons.forget()
+            lessons.budget = Budget()
 
     def _on_shrink(self, history: TokensByKind, now: float) -> None:
         self.meter.restart(history, now)

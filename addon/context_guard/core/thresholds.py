@@ -42,8 +42,8 @@ CUES = Action.COMPACT, Action.REWORD
 
 SHORTENED = "fit"
 """In the ledger, the action on a request that was shortened anew, and then forwarded."""
-MENDED = "mend"
-"""The same for one that was mended anew."""
+BUDGETED, MENDED = "budget", "mend"
+"""The same for one that was shortened only for its budget, and for one that was mended."""
 
 
 class Thresholds(NamedTuple):
@@ -57,6 +57,7 @@ class Thresholds(NamedTuple):
     hard_tokens: int | None = None
     hard_is_chosen: bool = False
     """The user has set a hard threshold, and so wants compactions there."""
+    budget: int | None = None
 
     @classmethod
     def recorded_in(cls, row: Mapping[str, Any]) -> "Thresholds":

@@ -12,7 +12,7 @@ from msgspec import Struct
 from context_guard.core.attempts import Attempt, Trial
 from context_guard.core.items import ATTACHMENTS, Item, Part, TokensByKind
 from context_guard.core.limits import ESTIMATED, IN_TOKENS, NEWEST, SIZE_OF, Limit, Limits, size_of
-from context_guard.core.losses import Excess, Loss
+from context_guard.core.losses import Excess, Lacks, Loss
 from context_guard.core.model import Failure, Refusal, Request, Sender, Unit
 from context_guard.core.reasons import BEARER_HINT, Decision, Reason
 from context_guard.core.thresholds import Action, Level, Thresholds
@@ -28,6 +28,8 @@ class Stored(Struct, frozen=True, kw_only=True):
     by_tool: TokensByTool = TokensByTool()
     removed: int = 0
     """The tokens that the guard took out of that history."""
+    lacks: Lacks = Lacks()
+    rescued: bool = False
     uncertain: bool = False
     """Only the backend knows its size."""
     guessed: bool = False
@@ -46,6 +48,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     limits: Limits
     tested: Limits
     """Those that it goes without, to find out whether they still hold."""
+    budgeted: Limits = ()
+    """Those that only its budget sets."""
     attempt: Attempt
     may_be_edited: bool
     may_be_compaction: bool
@@ -60,11 +64,16 @@ class Verdict(Struct, frozen=True, kw_only=True):
     sent_tokens: int = 0
     """The best figure for the size of what goes upstream."""
     measured_tokens: int = 0
-    """The same before any new change."""
+    """The same before any new change, and with what a budget hides."""
     meter_tokens: int = 0
     """What the policy goes by: the measured size, or after a refusal at least the window."""
     removed: int = 0
-    """The tokens that shortening takes out."""
+    """The tokens that shortening and mends take out."""
+    scale: float = 1
+    """Real tokens for each of those."""
+    lacks: Lacks = Lacks()
+    rescued: bool = False
+    """As the client sent it, it would have been turned down."""
     max_output: int = 0
     """The limit on the reply, if the guard has lowered it."""
     decision: Decision = Decision(Action.FORWARD, Reason.SIDE_REQUEST)
@@ -98,7 +107,11 @@ class Verdict(Struct, frozen=True, kw_only=True):
         """The reason for what was done to it, for a person to read."""
         (action, reason), most = self.decision, self.thresholds.hard_tokens
         if self.newly_shortened and self.excess and not self.refusal:
-            return f"it had too many {self.excess.on}"
+            return (
+                "it was over its budget"
+                if self.excess.budget
+                else f"it had too many {self.excess.on}"
+            )
         if self.trial and not (self.refusal or self.rejection) and action is Action.FORWARD:
             return "the backend had rejected its history"
         stopped = action in (Action.PAUSE, Action.COMPACT) and not self.refusal
@@ -117,6 +130,22 @@ class Verdict(Struct, frozen=True, kw_only=True):
     def estimate(self) -> int:
         """What is sent, by the sum of its items alone."""
         return self.history.total + self.preamble
+
+    @property
+    def hidden(self) -> int:
+        """What the client has sent and the model does not get, in the model's own tokens."""
+        return self.hidden_beside(self.sent_tokens)
+
+    def hidden_beside(self, sent: int) -> int:
+        """The whole less what was sent, since markers are estimated worse than plain text."""
+        removed = self.scale * max(0, self.removed + self.stored.removed)
+        rest = self.scale * self.estimate + removed - sent
+        return round(min(max(rest, removed / 2), 2 * removed))
+
+    @property
+    def spared(self) -> int:
+        """The same under a budget, where it counts towards the thresholds."""
+        return self.hidden if self.budgeted else 0
 
     @property
     def window_tokens(self) -> int | None:
@@ -161,7 +190,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     @property
     def rooms(self) -> Limits:
         """What its limits leave for its items."""
-        limits = self.limits if self.is_shortenable else ()
+        limits = (*self.limits, *self.budgeted) if self.is_shortenable else ()
         return tuple(self._room(limit) for limit in limits if limit.unit in SIZE_OF)
 
     @property

@@ -1,10 +1,12 @@
 """The words for a limit that was met and for what it cost. Every view uses these."""
 
-from context_guard.core.losses import Excess, Loss
+from collections import Counter
+
+from context_guard.core.losses import RECALLS, Excess, Loss
 from context_guard.core.mends import Defect
 from context_guard.core.model import Unit
 from context_guard.core.windows import Source
-from context_guard.display.words import rounded
+from context_guard.display.words import counted, rounded
 from context_guard.store.ledger import Entry
 
 _SUBJECTS = {
@@ -34,7 +36,8 @@ _WINDOW_TOO_LARGE_BELOW = 0.95
 def over(excess: Excess) -> str:
     if excess.on == Unit.STALE_REASONING:
         return "its reasoning no longer matched the shortened history"
-    limit = f"the limit is {excess.limit:,}" if excess.limit else "the limit was not stated"
+    name = "budget" if excess.budget else "limit"
+    limit = f"the {name} is {excess.limit:,}" if excess.limit else "the limit was not stated"
     return f"it had {excess.size:,} {excess.on}, and {limit}"
 
 
@@ -58,14 +61,33 @@ def line(loss: Loss) -> str:
         return f"{_MENDS.get(loss.kind, loss.kind)} ({_steps(loss)})"
     if loss.what == "lowered":
         return f"lowered the limit on the reply from {loss.of_tokens:,} to {loss.tokens:,} tokens"
-    size = f"{rounded(loss.tokens)} tokens"
+    if loss.what in RECALLS:
+        return _recall(loss)
     if loss.what == "cut":
-        size = f"{rounded(loss.tokens)} of {rounded(loss.of_tokens)} tokens"
-        return f"cut the middle of {_subject(loss)}: {size}"
-    if loss.what == "recalled":
-        part = "" if loss.kind in ("image", "file") else "part of "
-        return f"the model recalled {part}{_subject(loss)}"
-    return f"{loss.what} {_subject(loss)}: {size}"
+        taken, whole = rounded(loss.tokens), rounded(loss.of_tokens)
+        share = "nearly all" if taken == whole else taken
+        return f"cut the middle of {_subject(loss)}: {share} of {whole} tokens"
+    return f"{loss.what} {_subject(loss)}: {rounded(loss.tokens)} tokens"
+
+
+def deed(entry: Entry) -> str:
+    """What one shortening took, in the unit that it was for."""
+    details = entry.explained
+    dropped = Counter(loss.kind for loss in details.losses if loss.what == "dropped")
+    if details.losses and dropped["image"] + dropped["file"] == len(details.losses):
+        return f"dropped {' and '.join(counted(count, kind) for kind, count in dropped.items())}"
+    return "shortened the request" + (f" by {details.taken:,} tokens" if details.taken > 0 else "")
+
+
+def _recall(loss: Loss) -> str:
+    if loss.what == "found":
+        return f"the model searched, and got {counted(loss.tokens, 'passage')} of {_subject(loss)}"
+    if loss.what == "not found":
+        return f"the model searched {_subject(loss)}, and nothing matched"
+    if loss.what == "not recalled":
+        return "the model asked for something that could not be given back"
+    part = "" if loss.kind in ("image", "file") else "part of "
+    return f"the model recalled {part}{_subject(loss)}"
 
 
 def _subject(loss: Loss) -> str:

@@ -2,24 +2,28 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from context_guard.clients.mcp import servers_of
 from context_guard.core.items import KIND_LABELS, TokensByKind
 from context_guard.core.model import Kind
-from context_guard.core.thresholds import MENDED, SHORTENED, Action
+from context_guard.core.thresholds import BUDGETED, MENDED, SHORTENED, Action
 from context_guard.core.tools import TokensByTool
 from context_guard.display import rescues
 from context_guard.display.words import DEEDS, bar
 from context_guard.store.ledger import Entry
 
 MOST_TOOLS_SHOWN = 12
+COLUMNS = "sent", "definitions", "arguments", "output"
 
 
 class Share(TypedDict):
     name: str
     definitions: int
+    arguments: int
     output: int
+    sent: int
+    """All its tokens in what the client sent. The other three are what the model got."""
 
 
 class Event(TypedDict):
@@ -41,7 +45,7 @@ class Story(TypedDict):
 
 
 def story(contents: TokensByTool, events: Iterable[Event]) -> Story:
-    names = contents.definitions.keys() | contents.outputs.keys()
+    names = {*contents.definitions, *contents.outputs, *contents.arguments, *contents.hidden}
     served = ((server, name) for name, server in servers_of(names).items())
     return {
         "tools": _shares(contents, zip(names, names, strict=True)),
@@ -55,15 +59,17 @@ def event(entry: Entry) -> Event | None:
     """None for a request that went through as it came."""
     what, why = DEEDS[entry.action].long, entry.reason
     excess, losses = entry.explained.excess, rescues.lines(entry)
-    if entry.action == SHORTENED:
-        what += f" by {entry.shortened:,} tokens" if entry.shortened else ""
+    said = entry.explained.said
+    if entry.action in (SHORTENED, BUDGETED):
+        what = rescues.deed(entry)
         why = rescues.over(excess) if excess else "it would not have fitted"
+        why += f'; and the backend had said "{said}"' if said else ""
     elif entry.action == MENDED:
-        why = f'the backend had said "{entry.explained.said}"'
+        why = f'the backend had said "{said}"'
     elif entry.outcome == "rejected":
         answer = "passed that on" if entry.action == Action.FORWARD else what
         what = "the backend rejected it"
-        why = f'it said "{entry.explained.said}". The guard {answer}: {entry.reason}'
+        why = f'it said "{said}". The guard {answer}: {entry.reason}'
     elif entry.outcome == "overflow":
         cause = f"for its {excess.on}" if excess else "as too large"
         answer = "passed that on" if entry.action == Action.FORWARD else what
@@ -71,29 +77,27 @@ def event(entry: Entry) -> Event | None:
         figures = f"{rescues.over(excess)}{rescues.window_hint(entry)}. " if excess else ""
         why = f"{figures}The guard {answer}: {entry.reason}"
     elif entry.action == Action.FORWARD and losses:
-        what, why = "gave back removed text", ""
+        what, why = "answered a recall", ""
     elif entry.action == Action.FORWARD and not entry.is_compaction:
         return None
     if entry.is_compaction:
         ended = "the client compacted"
         what, why = (f"{what}; {ended}", why) if entry.action != Action.FORWARD else (ended, "")
-    limit = excess._asdict() if excess else None
+    limit = {"on": excess.on, "limit": excess.limit, "size": excess.size} if excess else None
     told = Event(at=entry.at, tokens=entry.tokens, what=what, why=why, limit=limit, losses=losses)
     return None if entry.kind == Kind.SIDE else told
 
 
-def events(entries: Iterable[Entry]) -> list[Event]:
-    return [*filter(None, map(event, entries))]
+def figures(share: Share) -> list[int]:
+    """Flows that an earlier release saved have only two of them."""
+    return [cast(int, share.get(key, 0)) for key in COLUMNS]
 
 
 def abridged(shares: Sequence[Share]) -> list[Share]:
     """The largest, and the rest as one."""
     rest = shares[MOST_TOOLS_SHOWN:]
-    others = Share(
-        name=f"{len(rest)} more",
-        definitions=sum(share["definitions"] for share in rest),
-        output=sum(share["output"] for share in rest),
-    )
+    sums = map(sum, zip(*map(figures, rest), strict=True))
+    others = cast(Share, {"name": f"{len(rest)} more", **dict(zip(COLUMNS, sums, strict=False))})
     return [*shares[:MOST_TOOLS_SHOWN], others] if len(rest) > 1 else list(shares)
 
 
@@ -103,9 +107,9 @@ def as_text(makeup: TokensByKind, told: Story) -> Iterator[str]:
         yield f"  {label:24}{bar(tokens / (makeup.total or 1), 20)} {tokens:>9,}"
     for title, shares in (("Tools", told["tools"]), ("MCP servers", told["mcp_servers"])):
         if shares:
-            yield f"\n{title:34}{'Definitions':>11} {'Output':>10}"
+            yield f"\n{title:34}" + "".join(f"{key.title():>12}" for key in COLUMNS)
             for share in abridged(shares):
-                yield f"  {share['name']:32}{share['definitions']:>11,} {share['output']:>10,}"
+                yield f"  {share['name']:32}" + "".join(f"{n:>12,}" for n in figures(share))
     if told["largest_outputs"]:
         yield "\nLargest outputs so far"
         yield from (f"  {o['tool']:44}{o['tokens']:>10,}" for o in told["largest_outputs"])
@@ -128,7 +132,13 @@ def clock(at: float) -> str:
 def _shares(contents: TokensByTool, tools_by_owner: Iterable[tuple[str, str]]) -> list[Share]:
     shares: dict[str, Share] = {}
     for owner, tool in tools_by_owner:
-        share = shares.setdefault(owner, Share(name=owner, definitions=0, output=0))
+        share = shares.setdefault(
+            owner, Share(name=owner, definitions=0, arguments=0, output=0, sent=0)
+        )
         share["definitions"] += contents.definitions.get(tool, 0)
+        share["arguments"] += contents.arguments.get(tool, 0)
         share["output"] += contents.outputs.get(tool, 0)
-    return sorted(shares.values(), key=lambda s: (-s["definitions"] - s["output"], s["name"]))
+        share["sent"] += contents.hidden.get(tool, 0)
+    for share in shares.values():
+        share["sent"] += share["definitions"] + share["arguments"] + share["output"]
+    return sorted(shares.values(), key=lambda share: (-share["sent"], share["name"]))

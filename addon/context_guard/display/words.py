@@ -1,8 +1,9 @@
 """The smallest pieces. `ctxguard line` loads these, so they import next to nothing."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from context_guard.core.thresholds import MENDED, SHORTENED, Action
+from context_guard.core.thresholds import BUDGETED, MENDED, SHORTENED, Action
 
 
 class Deed(NamedTuple):
@@ -18,6 +19,7 @@ DEEDS: dict[str, Deed] = {
     Action.REWORD: Deed("reworded", "reworded a refusal"),
     Action.RETRY: Deed("told to retry", "asked the client to retry"),
     SHORTENED: Deed("shortened", "shortened the request"),
+    BUDGETED: Deed("held to budget", "shortened the request"),
     MENDED: Deed("mended", "mended the history"),
 }
 
@@ -38,3 +40,14 @@ def threshold(percent: float, tokens: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(tokens: int, window: int) -> str:
+    """Rounded down, so that no threshold looks reached before it is."""
+    return f"{100 * tokens // window}%"
+
+
+def hidden_in(row: Mapping[str, Any]) -> int:
+    """After the last row of a thread in the ledger. A summary has taken the place of it all."""
+    compacted = row["kind"] == "compaction" and row["outcome"] == "ok"
+    return 0 if compacted else int(row.get("shortened", 0))

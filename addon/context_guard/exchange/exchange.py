@@ -20,17 +20,18 @@ from context_guard.apis import wire
 from context_guard.apis.base import Appender, Head, Rendered, Streaming
 from context_guard.apis.body import Body
 from context_guard.apis.errors import read_status
+from context_guard.apis.purposes import NOTICE_PREFIX
 from context_guard.apis.wire import Json, Unreadable
 from context_guard.clients import notices
 from context_guard.clients.base import Client, Occasion
 from context_guard.core import evidence, measuring
 from context_guard.core.items import Part, has_notice
-from context_guard.core.losses import Loss, Shortened
+from context_guard.core.losses import RECALLS, Loss, Shortened
 from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Reply, Usage
 from context_guard.core.setback import Setback
 from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
-from context_guard.display.story import Event
+from context_guard.display.account import Account
 from context_guard.exchange import keeper, log
 from context_guard.exchange.intake import Intake, take_in
 from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_large
@@ -79,6 +80,7 @@ class Exchange:
         self.api, self.reader = body.api, body.api.reader(body.sizer)
         self.streaming = body.api.requests.streaming(head, body.fields)
         self.verdict, self._thread = verdict, runtime.guard.thread_of(verdict)
+        self._never_shortened = not self._thread.was_shortened
         self.entry = self._entry("pending")
         self.done = False
         self.backend_error = b""
@@ -96,7 +98,7 @@ class Exchange:
         intake = await take_in(runtime, head, body)
         request, possible = intake.request, _possible(runtime, intake.client, replaceable)
         whole = runtime.guard.measure(request, intake.thread, runtime.clock())
-        if intake.body is intake.original:  # The defect has gone, or mending has been turned off.
+        if request.mended is None:  # The defect has gone, or mending has been turned off.
             whole = replace(whole, trial=None)
         shortened, history = await _shorten(runtime, intake.body, whole)
         verdict = runtime.guard.decide(whole, intake.thread, shortened, possible)
@@ -106,6 +108,8 @@ class Exchange:
         log.announce(verdict, logging.INFO if runtime.dry_run else None)
         if verdict.window is None and request.kind is Kind.TURN:
             runtime.warn_once(("unknown", request.model), log.unknown_window(request.model))
+        if verdict.thresholds.budget and request.kind is Kind.TURN:
+            runtime.check_budget(verdict)
         if runtime.dry_run:
             return exchange
         exchange._keep_what_was_typed()
@@ -113,7 +117,7 @@ class Exchange:
             exchange.local_answer = exchange._lost_chain(replaceable) or exchange._render()
             exchange._close("held")
             return exchange
-        if verdict.limits != whole.limits:
+        if verdict.rooms != whole.rooms:
             shortened, history = await _shorten(runtime, intake.body, verdict)
         await exchange._send(shortened, history)
         return exchange
@@ -124,13 +128,13 @@ class Exchange:
         return _EVERY_EVENT if self._appender else self.reader.notable
 
     @property
-    def events(self) -> Sequence[Event]:
-        return self._runtime.events_of(self._thread)
+    def account(self) -> Account:
+        return self._runtime.account_of_thread(self._thread)
 
     def arguments_behind(self, loss: Loss) -> str:
-        """Those of the call whose output was lost. Empty if it was something else."""
+        """Those of the call whose output was lost, or that searched. Empty for anything else."""
         items = self._body.items
-        call = loss.tool and items[loss.item].call
+        call = (loss.tool or loss.what in RECALLS[1:]) and items[loss.item].call
         calls = (at for at in range(loss.item, -1, -1) if call and items[at].part is Part.CALL)
         at = next((at for at in calls if items[at].call == call), None)
         return "" if at is None else str(self._body.content_of(at))
@@ -169,8 +173,7 @@ class Exchange:
                 return None
             if self._appender and (events := self._appender.event(event)) is not None:
                 return Splice(events)
-            if isinstance(outcome, Reply) and self._owes_line:
-                line = notices.soft_line(self.verdict, self._client.words)
+            if isinstance(outcome, Reply) and (line := self._passing_line()):
                 return Splice(self.reader.passing_line(line), keeps_original=True)
         except Exception as error:
             self.give_up(error)
@@ -212,10 +215,14 @@ class Exchange:
         if not self.done:
             self._close("failed")
 
-    @property
-    def _owes_line(self) -> bool:
-        wanted = self.verdict.crossed_soft and self._runtime.settings.notice
-        return wanted and self._client.shows_passing_lines(self._head, self.verdict.request.origin)
+    def _passing_line(self) -> str:
+        verdict, client = self.verdict, self._client
+        shown = client.shows_passing_lines(self._head, verdict.request.origin)
+        if not (shown and self._runtime.settings.notice and verdict.request.kind is Kind.TURN):
+            return ""
+        if verdict.trial or (verdict.newly_shortened and self._never_shortened):
+            return f"{NOTICE_PREFIX} {self.account.news()}"
+        return notices.soft_line(verdict, client.words) if verdict.crossed_soft else ""
 
     def _outcome_of_stream(self, body: bytes) -> Outcome:
         self.reader.transcript.add(body)
@@ -307,11 +314,17 @@ class Exchange:
     def _on_failure(self, error: Failure, replaceable: Replaceable) -> Verdict | None:
         """None if the guard has nothing to do with it."""
         runtime, verdict, setback = self._runtime, self.verdict, self._setback(replaceable)
-        attached = any(loss.kind in ("image", "file") for loss in self._recalls)
+        recalled = (loss.kind for loss in self._recalls if loss.what == "recalled")
+        attached = any(kind in ("image", "file") for kind in recalled)
         read = partial(runtime.bodies.read, self.api, self._head)
         chained = verdict.request.parent is not None
         propose = partial(runtime.shortener.mender.propose, self._original, read, chained=chained)
         rejection = runtime.guard.rejection(verdict, error, setback.possible)
+        says_why = error.invalid or (error.message and not error.bare)
+        for_budget = says_why and verdict.budgeted and verdict.is_edited and not attached
+        if for_budget and (verdict.newly_shortened or not error.defects):
+            log.rejected(verdict, error.message)
+            return setback.without_budget(verdict)
         if not attached and (decided := rejection.decide(propose, enabled=runtime.settings.mend)):
             runtime.on_rejection(decided)
             return decided

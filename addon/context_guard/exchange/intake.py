@@ -10,7 +10,7 @@ from context_guard import clients
 from context_guard.apis.base import Head
 from context_guard.apis.body import Body
 from context_guard.clients.base import Client
-from context_guard.core.items import Part
+from context_guard.core.items import Part, totals
 from context_guard.core.losses import Loss
 from context_guard.core.measuring import may_edit
 from context_guard.core.model import Request
@@ -50,11 +50,12 @@ async def take_in(runtime: Runtime, head: Head, body: Body) -> Intake:
     def edited() -> Intake:
         read, shortener = partial(runtime.bodies.read, body.api, head), runtime.shortener
         new = shortener.mender.mended(body, mends, read, chained=request.parent is not None)
+        mended = None if new is body else max(0, sum(totals(body.items)) - sum(totals(new.items)))
         recalls: Sequence[Loss] = ()
         if answers_recalls:
             new, recalls = shortener.with_pages(new, read, text_only=thread.text_only_recall)
         answered = request if new is body else _identified(runtime, head, new)[1]
-        return Intake(client, new, answered, thread, body, recalls)
+        return Intake(client, new, replace(answered, mended=mended), thread, body, recalls)
 
     return await in_worker(edited)
 

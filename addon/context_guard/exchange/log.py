@@ -8,7 +8,7 @@ from context_guard.apis.wire import Unreadable
 from context_guard.clients import notices
 from context_guard.clients.mcp import largest_tools
 from context_guard.core.model import Request
-from context_guard.core.thresholds import Action
+from context_guard.core.thresholds import Action, Mode
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import Window
 from context_guard.display import rescues
@@ -17,6 +17,7 @@ from context_guard.display.words import DEEDS
 logger = logging.getLogger("context_guard")
 
 _MOST_LOSSES = 3
+_MOST_FOR_INSTRUCTIONS = 0.75
 
 
 def unread(what: str, error: Exception) -> None:
@@ -35,7 +36,7 @@ def fault(consequence: str, error: Exception) -> None:
 
 def describe(verdict: Verdict) -> str:
     action, reason = verdict.decision.action, verdict.why
-    cut = f", {verdict.removed:,} tokens shorter" if verdict.removed > 0 else ""
+    cut = f", {verdict.hidden:,} tokens shorter" if verdict.removed > 0 else ""
     return f"{notices.gauge(verdict)}; {DEEDS[action].long}{cut}: {reason}{largest_tools(verdict)}"
 
 
@@ -88,3 +89,23 @@ def truncated(request: Request, window: int | None) -> str:
         "seen all of its conversation. Raise the server's limit: for Ollama, start it with "
         "OLLAMA_CONTEXT_LENGTH=65536."
     )
+
+
+def budget_problem(verdict: Verdict) -> str:
+    """Empty unless the budget cannot do what its user expects of it."""
+    tokens, window, request = verdict.thresholds.budget or 0, verdict.window_tokens, verdict.request
+    subject = f"the budget of {tokens:,} tokens for {request.model}"
+    if request.signed:
+        return f"{subject} has no effect on a request signed for AWS. Use a bearer token."
+    if verdict.thresholds.mode is Mode.WARN:
+        return f"{subject} has no effect under `action: warn`, which edits nothing."
+    if request.parent and not request.resent_on_failure:
+        return f"{subject} has no effect on a program that keeps its history on the server."
+    if window and tokens >= window:
+        return f"{subject} has no effect, since its window is only {window:,}. Set a lower one."
+    if verdict.by_kind.instructions > _MOST_FOR_INSTRUCTIONS * verdict.estimated(tokens):
+        return (
+            f"{subject} is too small to work in, since instructions and tools take most of it. "
+            "Requests go over it by as much as they need. Set a higher one."
+        )
+    return ""

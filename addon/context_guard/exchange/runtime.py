@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import TypeVar
@@ -21,7 +21,7 @@ from context_guard.core.thread import Thread
 from context_guard.core.threads import MOST_THREADS
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import EVERYONE, Scope
-from context_guard.display import story
+from context_guard.display.account import Account
 from context_guard.exchange import accounts, log
 from context_guard.exchange.keeper import Keeper
 from context_guard.settings.model import Settings
@@ -70,7 +70,7 @@ class Runtime:
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
         self.bodies = Bodies()
-        self._events: dict[tuple[str, str], tuple[story.Event, ...]] = {}
+        self._accounts: dict[tuple[str, str], Account] = {}
         self._warned: set[Hashable] = set()
         self.apply(settings)
 
@@ -112,17 +112,22 @@ class Runtime:
         if reason in (Reason.SEALED_SUMMARY, Reason.SIGNED):
             self.on_warning(f"a request was rejected: {reason}.")
 
-    def events_of(self, thread: Thread) -> Sequence[story.Event]:
-        """The latest, since this guard started."""
-        return self._events.get((thread.host, thread.id), ())
+    def check_budget(self, verdict: Verdict) -> None:
+        problem = log.budget_problem(verdict)
+        if problem and self.warn_once(problem, problem):
+            self.on_warning(problem)
+
+    def account_of_thread(self, thread: Thread) -> Account:
+        """Since this guard started."""
+        return self._accounts.get((thread.host, thread.id)) or Account()
 
     def record(self, entry: Entry, thread: Thread) -> None:
         self.on_entry(entry)
-        if event := story.event(entry):
-            key = thread.host, thread.id
-            self._events[key] = (*self._events.pop(key, ())[1 - _MOST_EVENTS :], event)
-            if len(self._events) > MOST_THREADS:
-                del self._events[next(iter(self._events))]
+        key = thread.host, thread.id
+        self._accounts[key] = account = self._accounts.pop(key, None) or Account(_MOST_EVENTS)
+        account.add(entry)
+        if len(self._accounts) > MOST_THREADS:
+            del self._accounts[next(iter(self._accounts))]
         self._save([entry], [] if entry.kind == Kind.SIDE else [thread])
 
     def read_catalog(self, head: Head, body: bytes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from context_guard.core.thresholds import Mode
 from context_guard.settings.errors import SettingsError
-from context_guard.settings.model import FEWEST_LIVE_TOKENS, Settings, validated
+from context_guard.settings.model import FEWEST_LIVE_TOKENS, IN_TOKENS, Settings, validated
 from context_guard.settings.sources import OPTIONS
 
 SETTLE_SECONDS = 3
@@ -76,7 +76,7 @@ def _check_range(name: str, wanted: Settings) -> None:
         low, high = wanted.ranges[name]
         if not low <= value <= high:
             raise SettingsError(f"{name} must be {low:g} to {high:g}")
-    elif name == "windows" or name.endswith("_tokens"):
+    elif name == "windows" or name in IN_TOKENS:
         counts = value.values() if name == "windows" else filter(None, [value])
         if any(count < FEWEST_LIVE_TOKENS for count in counts):
             raise SettingsError(f"{name} must be at least {FEWEST_LIVE_TOKENS:,} tokens")
@@ -92,6 +92,6 @@ def _is_safe(name: str, old: Any, new: Any) -> bool:
         return _EAGERNESS[new] < _EAGERNESS[old]
     if name == "windows":
         return old.keys() == new.keys() and all(new[model] >= old[model] for model in old)
-    if name.endswith(("_percent", "_tokens")):
+    if name.endswith("_percent") or name in IN_TOKENS:
         return new is None or (old is not None and new > old)
     return False

@@ -9,11 +9,12 @@ from mitmproxy.utils.emoji import emoji
 
 from context_guard.apis import wire
 from context_guard.clients import notices
+from context_guard.core.losses import RECALLS
 from context_guard.core.model import Kind
 from context_guard.core.thresholds import Action, Level
 from context_guard.core.verdict import Verdict
 from context_guard.display import rescues, story
-from context_guard.display.words import DEEDS, counted, rounded
+from context_guard.display.words import DEEDS, counted, percent, rounded
 from context_guard.exchange.exchange import Exchange
 
 METADATA_KEY = "ctxguard"
@@ -21,6 +22,11 @@ METADATA_KEY = "ctxguard"
 _OWN_COMMENT = re.compile(r"(?:\S+ )?ctxguard: ")
 _LONGEST_ARGUMENTS, _LONGEST_ERROR = 200, 2000
 _MOST_TURNS = 100
+_NEWS = {
+    "found": "recalled by search",
+    "not found": "recalled nothing",
+    "not recalled": "recalled nothing",
+}
 _SIDE, _UNKNOWN, _HELD = ":white_circle:", ":grey_question:", ":stop_sign:"
 _REFUSED = ":no_entry:"
 _SHORTENED = ":stop_sign_scissors:"
@@ -49,7 +55,7 @@ def register_marks() -> None:
 
 
 def annotate(flow: http.HTTPFlow, exchange: Exchange) -> None:
-    _write(flow, _mark(exchange.verdict), _comment(exchange.verdict), _record(exchange))
+    _write(flow, _mark(exchange.verdict), _comment(exchange), _record(exchange))
 
 
 def erase(flow: http.HTTPFlow) -> None:
@@ -78,7 +84,7 @@ class SocketNotes:
             # The last rescue stays in view, whatever turns follow it.
             kept = {key: before[key] for key in ("losses", "backend_error") if before.get(key)}
             self._latest = (
-                _comment(verdict),
+                _comment(exchange),
                 record | {k: v for k, v in kept.items() if not record[k]},
             )
         if exchange.done:
@@ -94,10 +100,13 @@ class SocketNotes:
     def _count(self, exchange: Exchange) -> None:
         entry = exchange.entry
         self._requests += 1
+        changes = {loss.what for loss in entry.explained.losses}
         deeds = {
             DEEDS[entry.action].short: entry.action != Action.FORWARD,
             "refused": entry.outcome == "overflow",
             "compacted": entry.is_compaction,
+            "folded": "folded" in changes,
+            "recalled": not changes.isdisjoint(RECALLS),
         }
         self._deeds.update(deed for deed, done in deeds.items() if done)
         self._turns.append(entry._asdict())
@@ -130,7 +139,8 @@ def _record(exchange: Exchange) -> dict[str, Any]:
     error = exchange.backend_error[:_LONGEST_ERROR] if turned_down else b""
     return {
         **exchange.entry._asdict(),
-        **story.story(exchange.verdict.by_tool, exchange.events),
+        **story.story(exchange.verdict.by_tool, exchange.account.events),
+        "account": exchange.account.lines(),
         "losses": calls,
         "backend_error": wire.label(
             " ".join(error.decode(errors="replace").split()), _LONGEST_ERROR
@@ -140,18 +150,20 @@ def _record(exchange: Exchange) -> dict[str, Any]:
 
 def _size(record: dict[str, Any]) -> str:
     tokens, window = record["tokens"], record["window"]
-    return f"{100 * tokens / window:.0f}%" if window else rounded(tokens)
+    return percent(tokens, window) if window else rounded(tokens)
 
 
-def _comment(verdict: Verdict) -> str:
+def _comment(exchange: Exchange) -> str:
+    verdict = exchange.verdict
     action, reason = verdict.decision.action, verdict.why
     deed = DEEDS[action].short
     if verdict.refusal and verdict.excess:
         deed = f"{deed}, and refused" if action is Action.FORWARD else f"{deed} after a refusal"
         reason = f"{rescues.over(verdict.excess)}; {reason}"
-    if verdict.removed > 0:
-        cut = f"shortened by {verdict.removed:,} tokens"
-        deed = f"{cut} and {deed}" if action is Action.FORWARD else f"{deed}, {cut}"
+    # What is new comes first, so that these rows stand out and can be filtered for.
+    news = (_NEWS.get(loss.what, loss.what) for loss in exchange.entry.explained.losses)
+    hidden = [f"{rounded(verdict.hidden)} hidden"] if verdict.hidden > 0 else []
+    deed = ", ".join([*dict.fromkeys(news), deed, *hidden])
     advice = "" if verdict.window else f". {notices.how_to_set_window(verdict.request.model)}"
     return f"{deed}: {notices.gauge(verdict)}; {reason}{advice}"
 

@@ -11,7 +11,7 @@ from mitmproxy.addonmanager import Loader
 from context_guard.core.thresholds import Mode
 from context_guard.proxy.edits import Edits
 from context_guard.settings.errors import SettingsError
-from context_guard.settings.model import Settings, as_words
+from context_guard.settings.model import IN_TOKENS, Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path
 from context_guard.settings.sources import OPTIONS, Resolved, resolve
 
@@ -110,7 +110,7 @@ def _as_option(name: str, settings: Settings) -> Any:
         return as_words(value)
     if isinstance(value, float):
         return round(value)
-    return str(value or "") if isinstance(value, Mode) or name.endswith("_tokens") else value
+    return str(value or "") if isinstance(value, Mode) or name in IN_TOKENS else value
 
 
 def _as_given(option: str, deferred: Any) -> Any:

@@ -9,7 +9,7 @@ from context_guard.clients.notices import how_to_set_window
 from context_guard.core.thresholds import SHORTENED
 from context_guard.core.tools import TokensByTool
 from context_guard.display import rescues, story
-from context_guard.display.words import DEEDS, bar, threshold
+from context_guard.display.words import DEEDS, bar, percent, threshold
 from context_guard.proxy.notes import METADATA_KEY
 from context_guard.store.ledger import Entry
 
@@ -39,6 +39,8 @@ class View:
 
 def describe(record: dict[str, Any]) -> Iterator[str]:
     entry = _entry(record)
+    if account := record.get("account"):
+        yield "\n".join([*account, ""])
     if turns := record.get("turns"):
         yield f"Turns on this socket ({len(turns)} of {record['counts']['requests']})"
         yield from map(_turn, map(_entry, turns))
@@ -58,7 +60,7 @@ def _entry(record: dict[str, Any]) -> Entry:
 
 
 def _turn(entry: Entry) -> str:
-    full = "" if entry.percent is None else f"{entry.percent:.0f}%"
+    full = percent(entry.tokens, entry.window) if entry.window else ""
     told = story.event(entry)
     what = story.sentence(told) if told else f"{DEEDS[entry.action].short} {entry.kind}"
     return f"  {story.clock(entry.at)[-8:]} {entry.tokens:>9,} {full:>4} {entry.level:4}  {what}"
@@ -78,7 +80,7 @@ def _facts(entry: Entry) -> dict[str, str]:
         "Level": f"{entry.thresholds.level(entry.tokens, entry.window)} (soft {soft}, hard {hard})",
         "Decision": f"{'shorten' if entry.action == SHORTENED else entry.action}: {entry.reason}",
         **({"Limit": rescues.over(excess) + rescues.window_hint(entry)} if excess else {}),
-        **({"Shortened": f"by {entry.shortened:,} tokens"} if entry.shortened else {}),
+        **({"Hidden": f"{entry.shortened:,} tokens"} if entry.shortened else {}),
         "Window": window,
         "Usage": used or "none",
         "Request": f"{entry.client} {entry.kind} to {entry.model}",

@@ -11,10 +11,12 @@ from context_guard.core.window_table import matching
 from context_guard.settings import values
 from context_guard.settings.errors import SettingsError
 
-PER_MODEL = "soft_percent", "hard_percent", "soft_tokens", "hard_tokens", "action"
+PER_MODEL = "soft_percent", "hard_percent", "soft_tokens", "hard_tokens", "action", "budget"
+IN_TOKENS = "soft_tokens", "hard_tokens", "budget"
 FEWEST_LIVE_TOKENS = 1000
 _LOWEST_HARD = 10
-_IN_TOKENS = f"{FEWEST_LIVE_TOKENS:,} or more, such as 300k, or empty for none"
+_SMALLEST_BUDGET = 10_000
+_A_COUNT = f"{FEWEST_LIVE_TOKENS:,} or more, such as 300k, or empty for none"
 
 
 def _models(value: Any) -> dict[str, dict[str, Any]]:
@@ -24,6 +26,16 @@ def _models(value: Any) -> dict[str, dict[str, Any]]:
             raise unknown_name(name, PER_MODEL, model)
         models.setdefault(model, {})[name] = validated(name, given, f"{model}: {name}")
     return models
+
+
+def _budget(value: Any) -> int | None:
+    tokens = values.tokens_or_none(value)
+    if tokens and tokens < _SMALLEST_BUDGET:
+        raise ValueError(
+            f"{tokens:,} tokens is too small to work in; "
+            f"give {_SMALLEST_BUDGET:,} or more, such as 150k"
+        )
+    return tokens
 
 
 Percent = Annotated[float, BeforeValidator(values.percent)]
@@ -45,16 +57,21 @@ class Settings(BaseModel):
         default=69, description="Step in when the window is this full: 10 to 100."
     )
     soft_tokens: Tokens = Field(
-        default=None, description=f"Advise from here at the latest: {_IN_TOKENS}."
+        default=None, description=f"Advise from here at the latest: {_A_COUNT}."
     )
     hard_tokens: Tokens = Field(
-        default=None, description=f"Step in from here at the latest: {_IN_TOKENS}."
+        default=None, description=f"Step in from here at the latest: {_A_COUNT}."
     )
     action: Annotated[Mode, BeforeValidator(values.word)] = Field(
         default=Mode.AUTO,
         description="How to step in. auto pauses for a person, and has an agent compact if it "
         "would be too late by itself. "
         "rescue waits for a refusal.",
+    )
+    budget: Annotated[int | None, BeforeValidator(_budget)] = Field(
+        default=None,
+        description="Hold each thread under this size, to cut its cost: "
+        f"{_SMALLEST_BUDGET:,} or more, such as 150k, or empty for none.",
     )
     repeat_percent: Percent = Field(
         default=10,
@@ -67,11 +84,11 @@ class Settings(BaseModel):
     )
     models: Annotated[dict[str, dict[str, Any]], BeforeValidator(_models)] = Field(
         default={},
-        description="Thresholds or an action for some models, in the same ranges, "
+        description="Thresholds, an action or a budget for some models, in the same ranges, "
         "as MODEL:NAME=VALUE: claude-*:hard_tokens=300k.",
     )
     notice: Switch = Field(
-        default=True, description="Show the advice as a line in the client's UI."
+        default=True, description="Show advice and first rescues as a line in the client's UI."
     )
     keep_messages: Switch = Field(
         default=True, description="Add what the user typed to a summary that the guard asked for."
@@ -103,7 +120,8 @@ class Settings(BaseModel):
             own, _ = self.model_copy(update=changes | {"models": {}}).clamped()
         thresholds = own.soft_percent, own.hard_percent, own.repeat_percent
         chosen = "hard_percent" in own.model_fields_set or own.hard_tokens is not None
-        return Thresholds(*thresholds, own.action, own.soft_tokens, own.hard_tokens, chosen)
+        in_tokens = own.soft_tokens, own.hard_tokens
+        return Thresholds(*thresholds, own.action, *in_tokens, chosen, own.budget)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:

@@ -20,7 +20,7 @@ from context_guard.core.limits import Limits
 from context_guard.core.losses import Loss, Shortened
 from context_guard.core.model import Request
 from context_guard.shortening.mending import Mender
-from context_guard.shortening.recall import Recaller, newly_recalled
+from context_guard.shortening.recall import Recaller
 from context_guard.shortening.walk import Walker
 from context_guard.shortening.writing import Writer
 
@@ -47,5 +47,4 @@ class Shortener:
         self, body: Body, read: Callable[[bytes], Body], *, text_only: bool = False
     ) -> tuple[Body, Sequence[Loss]]:
         """The body with an answer to each of the model's recalls, and what it last asked for."""
-        fuller = self._recaller.with_pages(body, read, text_only=text_only)
-        return fuller, newly_recalled(fuller)
+        return self._recaller.with_pages(body, read, text_only=text_only)

@@ -118,7 +118,7 @@ def left_of(item: Item, keep: int) -> Item:
     """An estimate of what is left of an item, its marker included."""
     if keep == DROP:
         tokens = item.placeholder_tokens
-        return Item(item.key, Part.INSTRUCTIONS, tokens, BYTES_PER_TOKEN * tokens, opens=item.opens)
+        return Item(item.key, Part.SUMMARY, tokens, BYTES_PER_TOKEN * tokens, opens=item.opens)
     if keep == UNLINK or keep >= item.length:
         return item
     tokens = item.tokens * keep // item.length + MARKER_TOKENS

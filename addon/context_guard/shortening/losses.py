@@ -1,9 +1,10 @@
 """What one draft lacks that another has, in names and numbers that a person can follow."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from context_guard.core.items import Item, Part
-from context_guard.core.losses import Loss
+from context_guard.core.items import ATTACHMENTS, Item, Part
+from context_guard.core.losses import Lacks, Loss
 from context_guard.shortening.draft import DROP, UNLINK, Draft
 
 
@@ -12,7 +13,7 @@ def losses(items: Sequence[Item], before: Draft, after: Draft) -> Iterator[Loss]
 
     def together(what: str, kind: str, indices: list[int]) -> Iterator[Loss]:
         if indices:
-            tokens = sum(items[at].tokens for at in indices)
+            tokens = sum(before.live[at].tokens for at in indices)
             first, last = after.step_of(indices[0]), after.step_of(indices[-1])
             yield Loss(what, kind, "", first, last, tokens, tokens)
 
@@ -22,11 +23,21 @@ def losses(items: Sequence[Item], before: Draft, after: Draft) -> Iterator[Loss]
     for at, cut in cuts:
         item, step = items[at], after.step_of(at)
         if cut.keep != UNLINK and item.part is not Part.REASONING:
-            what, left = ("dropped", 0) if cut.keep == DROP else ("cut", after.live[at].tokens)
+            taken = before.live[at].tokens - (0 if cut.keep == DROP else after.live[at].tokens)
             subject = item.part.name.lower(), tools.get(item.call, ""), step, step
-            yield Loss(what, *subject, max(0, item.tokens - left), item.tokens, at)
+            what = "dropped" if cut.keep == DROP else "cut"
+            yield Loss(what, *subject, max(0, taken), item.tokens, at)
     thoughts = [at for at, _ in cuts if items[at].part is Part.REASONING]
     yield from together("dropped", "reasoning", thoughts)
+
+
+def lacks(items: Sequence[Item], draft: Draft) -> Lacks:
+    if not (draft.cuts or draft.note.items):
+        return Lacks()
+    cut = Counter(items[at].part for at, cut in draft.cuts.items() if cut.keep != UNLINK)
+    attachments = sum(cut[part] for part in ATTACHMENTS)
+    messages = draft.note.messages + cut[Part.USER] + cut[Part.ASSISTANT] + cut[Part.INSTRUCTIONS]
+    return Lacks(draft.step, draft.note.steps, cut[Part.OUTPUT], attachments, messages)
 
 
 def tools_by_call(items: Sequence[Item]) -> dict[str, str]:

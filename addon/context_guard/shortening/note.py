@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from context_guard.apis.purposes import changed_files
-from context_guard.core.items import Item, Part
+from context_guard.core.items import Item, Part, is_reply
 from context_guard.shortening.handles import Handle, how_to_read, short
 from context_guard.shortening.markers import without_middle
 
@@ -37,6 +37,10 @@ class Note:
     """The latest call that changed each file, by the hash of its name."""
     missing: frozenset[Part] = frozenset()
     """Whose messages have gone."""
+    messages: int = 0
+    """How many."""
+    steps: int = 0
+    """How many steps have lost their tool traffic."""
     items: Sequence[Item] = ()
     """An estimate of it. Empty as long as nothing has been folded."""
 
@@ -55,6 +59,9 @@ class Note:
                     self.remarks[at] = min(item.tokens, self.allowance // 4)
             elif said and item.part in (Part.USER, Part.INSTRUCTIONS, Part.ASSISTANT):
                 self.missing |= {item.part}
+                self.messages += 1
+        if remarks and any(is_reply(items[at]) for at in gone):
+            self.steps += 1
         self.last = max(self.last, *([at for at in gone if items[at].part in _STABLE] or gone))
         self._keep_the_newest()
 
@@ -103,7 +110,7 @@ class Note:
             del self.remarks[min(self.remarks)]
         listed = len(self.calls) * _TOKENS_PER_CALL + len(self.files) * _TOKENS_PER_FILE
         tokens = _OWN_TOKENS + quoted + listed
-        self.items = [Item(0, Part.INSTRUCTIONS, tokens, BYTES_PER_TOKEN * tokens, opens=True)]
+        self.items = [Item(0, Part.SUMMARY, tokens, BYTES_PER_TOKEN * tokens, opens=True)]
 
 
 def _listed(heading: str, entries: Sequence[str]) -> str:

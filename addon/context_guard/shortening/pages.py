@@ -34,7 +34,8 @@ class Pages:
     """The text of the items that one handle names."""
 
     def __init__(self, body: Body, items: range, page: int) -> None:
-        self._pieces = [*_pieces(body, items, page)]
+        pieces = dict(_pieces(body, items, page))
+        self._pieces, self._items = [*pieces.values()], [at - items.start for at in pieces]
         self._text = "".join(heading + text for heading, text in self._pieces)
         self._room = min(max(page, _PAGE_TOKENS.start), _PAGE_TOKENS[-1]) - _OWN_TOKENS
 
@@ -44,8 +45,11 @@ class Pages:
         ending = following if end < len(self._text) else "That is the end of it"
         return _framed(self._text[handle.offset : end], ending)
 
-    def search(self, handle: Handle, words: Sequence[str]) -> str:
-        """The passages with the most of the words come first, and a rare word counts for more."""
+    def search(self, handle: Handle, words: Sequence[str]) -> tuple[str, list[int]]:
+        """The passages with the most of the words come first, and a rare word counts for more.
+
+        Returns them as a page, and for each its item, counted from the first that is searched.
+        """
         present = ((span, [word for word in words if word in line]) for span, line in self._lines)
         hits = [(span, found) for span, found in present if found]
         counts = Counter(word for _, found in hits for word in found)
@@ -58,7 +62,8 @@ class Pages:
                 break
             quoted.append(passage)
         shown = f"That is {len(quoted):,} of {len(hits):,} passages with those words"
-        return _framed("\n".join(quoted), f"{shown}. All of the text is `echo {handle}`")
+        found = [self._items[self._piece_at(start)] for (start, _), _ in hits[: len(quoted)]]
+        return _framed("\n".join(quoted), f"{shown}. All of the text is `echo {handle}`"), found
 
     @cached_property
     def _lines(self) -> list[tuple[tuple[int, int], str]]:
@@ -68,8 +73,11 @@ class Pages:
     def _starts(self) -> list[int]:
         return [*accumulate((len(heading + text) for heading, text in self._pieces), initial=0)]
 
+    def _piece_at(self, offset: int) -> int:
+        return bisect_right(self._starts, offset) - 1
+
     def _passage(self, start: int, end: int) -> str:
-        at = bisect_right(self._starts, start) - 1
+        at = self._piece_at(start)
         heading, text = self._pieces[at]
         start, end = (max(0, n - self._starts[at] - len(heading)) for n in (start, end))
         # It begins and ends with a whole line, if there is one near.
@@ -79,18 +87,19 @@ class Pages:
         return f"{heading.lstrip()}[from line {line:,}]\n{text[start:end]}"
 
 
-def _pieces(body: Body, items: range, page: int) -> Iterator[tuple[str, str]]:
+def _pieces(body: Body, items: range, page: int) -> Iterator[tuple[int, tuple[str, str]]]:
     """The heading and the text of each item. One item alone needs no heading."""
     contents = lru_cache(maxsize=1)(body.contents)
     for at in items:
         item, element = body.items[at], body.element_of(at)
         if item.part in ATTACHMENTS and not item.uncuttable:
-            yield f"\n[{item.part.name.lower()}: `echo {Handle(short(item.key), 0, page)}`]\n", ""
+            handle = Handle(short(item.key), 0, page)
+            yield at, (f"\n[{item.part.name.lower()}: `echo {handle}`]\n", "")
         elif item.part not in (Part.REASONING, Part.DEFINITION):
             text = contents(element)[at - body.firsts[element]]
             speaker = f"{_SPEAKERS.get(item.part, 'tool')} {item.tool}".strip()
             if isinstance(text, str) and text:
-                yield f"\n[{speaker}]\n" if len(items) > 1 else "", text
+                yield at, (f"\n[{speaker}]\n" if len(items) > 1 else "", text)
 
 
 def _end_of_page(text: str, start: int, tokens: int) -> int:

@@ -32,7 +32,7 @@ class Pass(NamedTuple):
     """Works until the draft is down to that size, or until it has nothing left to take."""
     makes_room: bool = False
     """It may take more than has to go. The harsher passes only make the request fit."""
-    reach: Reach = Reach.SEEN
+    reach: Reach = Reach.BUDGET
 
 
 def run(plan: Plan, *, binds: bool) -> None:
@@ -55,7 +55,7 @@ def _aim(plan: Plan) -> int:
     if plan.limit.unit not in ESTIMATED:
         return max(1, int(_AIM_IF_COUNTED * plan.room))
     # These two make no room, so the share is of what they leave.
-    fixed = plan.size_of(plan.step(0))
+    fixed = 0 if plan.exempt else plan.size_of(plan.step(0))
     if 2 * (newest := plan.size_of(plan.step(plan.draft.step))) > plan.room - fixed:
         fixed += newest
     room = min(plan.room, 1.2 * plan.limit.fits * plan.room)
@@ -95,7 +95,8 @@ def cut_recent_outputs(plan: Plan, target: int) -> None:
 
 def trim_conversation(plan: Plan, target: int) -> None:
     """What was said cannot be read again from disk, so it may always fill a third of the room."""
-    target = max(target, plan.size - plan.size_of(_said(plan)) + plan.room // 3)
+    said = plan.size_of(at for at in _said(plan) if at not in plan.newest_typed)
+    target = max(target, plan.size - said + plan.room // 3)
     folding.drop_oldest_answers(plan, target, plan.recent)
     cut_long_messages(plan, target)
     if plan.request.origin.results_as_text:
@@ -155,7 +156,8 @@ _OLD_ATTACHMENTS = Pass(drop_old_attachments, makes_room=True)
 _ATTACHMENTS = _OLD_ATTACHMENTS, Pass(drop_new_attachments, reach=Reach.ALL)
 _FOLD = Pass(folding.fold_old_steps, makes_room=True)
 _CONVERSATION = Pass(trim_conversation, makes_room=True)
-_FOLD_ALL, _DROP_ALL = Pass(folding.fold_all_old_steps), Pass(folding.drop_all_old_steps)
+_FOLD_ALL = Pass(folding.fold_all_old_steps)
+_DROP_ALL = Pass(folding.drop_all_old_steps, reach=Reach.SEEN)
 _EVERYTHING = (
     Pass(folding.fold_oversized_call, reach=Reach.ALL),
     Pass(drop_old_reasoning, makes_room=True, reach=Reach.REASONING),
@@ -166,7 +168,7 @@ _EVERYTHING = (
     Pass(cut_recent_outputs),
     Pass(trim_large_newest_step, reach=Reach.ALL),
     _FOLD_ALL,
-    Pass(cut_long_messages),
+    Pass(cut_long_messages, reach=Reach.SEEN),
     Pass(cut_first_message, reach=Reach.ALL),
     Pass(trim_newest_step, reach=Reach.ALL),
     _DROP_ALL,

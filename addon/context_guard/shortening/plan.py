@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from context_guard.core.items import Item, Part, Purpose, is_reply, start_of_turn
-from context_guard.core.limits import IN_TOKENS, ON_ONE_ITEM, Limit
+from context_guard.core.limits import IN_TOKENS, ON_ONE_ITEM, Limit, Reach
 from context_guard.core.model import Kind, Request, Unit
 from context_guard.shortening.draft import DROP, UNLINK, Cut, Draft, left_of, room, weight
 from context_guard.shortening.markers import MARKER_TOKENS
@@ -29,15 +29,21 @@ class Plan:
         newest = reversed(range(draft.starts[-2], draft.end))
         self.first_unseen = next((at + 1 for at in newest if is_reply(self.items[at])), 0)
         """Where what follows the model's last reply begins."""
+        self.exempt = 0
+        """What does not count towards the room."""
+        if limit.reach is Reach.BUDGET:  # Beside what cannot go, the model needs room to work.
+            fixed = self.size_of({*self.step(0), *self.newest_typed} & draft.live.keys())
+            if self.room - fixed < (least := (limit.stated or 0) // 4):
+                self.room, self.exempt = least, fixed
         in_bytes = limit.size // BYTES_PER_TOKEN if limit.unit is Unit.BYTES else _ASSUMED_TOKENS
-        self.tokens = limit.size if limit.unit in IN_TOKENS else min(in_bytes, _ASSUMED_TOKENS)
+        self.tokens = self.room if limit.unit in IN_TOKENS else min(in_bytes, _ASSUMED_TOKENS)
         """What the limit comes to in tokens."""
 
     # What there is.
 
     @property
     def size(self) -> int:
-        return self.draft.size(self.limit)
+        return self.draft.size(self.limit) - self.exempt
 
     def size_of(self, indices: Iterable[int]) -> int:
         return sum(weight(self.draft.live[at], self.limit) for at in indices)

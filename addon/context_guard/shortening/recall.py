@@ -6,8 +6,9 @@ measured, so a page counts, and can be shortened later, like any other tool outp
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from context_guard.apis import wire
 from context_guard.apis.body import Body
@@ -49,65 +50,78 @@ class _Index:
         )
 
 
+class _Answer(NamedTuple):
+    edit: Edit
+    found: Sequence[int] | None = None
+    """For a search, the items with the passages, counted from the first that was searched."""
+
+
 class Recaller:
     def __init__(self) -> None:
-        self._pages: Memo[Hashable, str] = Memo(_REMEMBERED_CHARACTERS, len)
+        self._pages: Memo[Hashable, _Answer] = Memo(
+            _REMEMBERED_CHARACTERS, lambda answer: len(answer.edit.text or "")
+        )
 
-    def with_pages(self, body: Body, read: Callable[[bytes], Body], *, text_only: bool) -> Body:
+    def with_pages(
+        self, body: Body, read: Callable[[bytes], Body], *, text_only: bool
+    ) -> tuple[Body, list[Loss]]:
         self._pages.make_room()
-        waiting = dict(enumerate(_recalls(body)))
+        answers: dict[int, _Answer] = {}
         # A handle may name part of an earlier page, which is there only after the first round.
         for last_round in (False, True):
-            index, pages, edits = (
-                _Index(body),
-                lru_cache(1)(partial(Pages, body)),
-                dict[int, Edit](),
-            )
-            for number, (call, output) in [*waiting.items()]:
+            # An image that was attached is an item, and moves those after it.
+            waiting = [(n, pair) for n, pair in enumerate(_recalls(body)) if n not in answers]
+            if not waiting:
+                break
+            index, pages = _Index(body), lru_cache(1)(partial(Pages, body))
+            for number, (call, output) in waiting:
                 asked = read_call(str(body.content_of(call)))
                 named = index.named(asked.handle, call)
                 if len(named) == 1 and body.items[named[0]].part in ATTACHMENTS:
-                    edits[output] = _attached(body, named[0], output, text_only=text_only)
+                    answers[number] = _Answer(
+                        _attached(body, named[0], output, text_only=text_only)
+                    )
                 elif named or last_round:
-                    edits[output] = self._page(body, asked, named, pages)
-                if output in edits:
-                    del waiting[number]
+                    answers[number] = self._page(body, asked, named, pages)
+            edits = {output: answers[n].edit for n, (_, output) in waiting if n in answers}
             body = read(_with_appended(body, edits)) if edits else body
-            # An image that was attached is an item, and moves those after it.
-            waiting = {n: pair for n, pair in enumerate(_recalls(body)) if n in waiting}
-            if not waiting:
-                break
-        return body
+        return body, [*_newly_recalled(body, answers)]
 
     def _page(
         self, body: Body, asked: Asked, named: range, read: Callable[[range, int], Pages]
-    ) -> Edit:
+    ) -> _Answer:
         handle, words = asked
         if not (handle and named):
-            return _GONE
+            return _Answer(_GONE)
         # The key covers every byte that is read, so no thread is ever given another's page.
         source = body.hashes[body.element_of(named[0]) : body.element_of(named[-1]) + 1]
         key = asked, hash(tuple(source))
         if (known := self._pages.get(key)) is None:
             pages = read(named, handle.page)
-            known = self._pages.put(
-                key, pages.search(handle, words) if words else pages.page(handle)
-            )
-        return Edit(known)
+            text, found = pages.search(handle, words) if words else (pages.page(handle), None)
+            known = self._pages.put(key, _Answer(Edit(text), found))
+        return known
 
 
-def newly_recalled(body: Body) -> list[Loss]:
-    """What the model asked for in its last reply, and can be given."""
-    index, items, recalled = _Index(body), body.items, []
-    for call, _ in _recalls(body):
-        newest = index.step_of(call) == len(index.ends) - 1
-        handle = read_call(str(body.content_of(call))).handle if newest else None
-        if handle and (named := index.named(handle, call)):
-            first, steps = items[named[0]], (index.step_of(named[0]), index.step_of(named[-1]))
-            kind = "steps" if handle.steps else first.part.name.lower()
-            tool = "" if handle.steps else tools_by_call(items).get(first.call, "")
-            recalled.append(Loss("recalled", kind, tool, *steps, 0, 0, named[0]))
-    return recalled
+def _newly_recalled(body: Body, answers: dict[int, _Answer]) -> Iterator[Loss]:
+    """What the model asked for in its last reply, and how that went."""
+    index, items = _Index(body), body.items
+    for number, (call, _) in enumerate(_recalls(body)):
+        if index.step_of(call) < len(index.ends) - 1:
+            continue
+        (edit, found), handle = answers[number], read_call(str(body.content_of(call))).handle
+        named = index.named(handle, call)
+        if not (handle and named) or edit in (_GONE, _CANNOT_ATTACH):
+            yield Loss("not recalled", "steps", "", 0, 0, 0, 0, call)
+            continue
+        kind = "steps" if handle.steps else items[named[0]].part.name.lower()
+        tool = "" if handle.steps else tools_by_call(items).get(items[named[0]].call, "")
+        places = [named[0] + n for n in found] if found else [named[0], named[-1]]
+        steps = index.step_of(min(places)), index.step_of(max(places))
+        if found is None:
+            yield Loss("recalled", kind, tool, *steps, 0, 0, named[0])
+        else:
+            yield Loss("found" if found else "not found", kind, tool, *steps, len(found), 0, call)
 
 
 def _attached(body: Body, at: int, output: int, *, text_only: bool) -> Edit:

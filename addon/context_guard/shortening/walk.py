@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from context_guard.apis.memo import Memo
 from context_guard.core.items import Item, step_ends
-from context_guard.core.limits import NEWEST, Limit, Limits
+from context_guard.core.limits import NEWEST, Limit, Limits, Reach
 from context_guard.core.losses import Shortened
 from context_guard.core.model import Kind, Request, Unit
 from context_guard.shortening import notices, passes
 from context_guard.shortening.draft import Draft, room
-from context_guard.shortening.losses import losses
+from context_guard.shortening.losses import lacks, losses
 from context_guard.shortening.plan import Plan
 
 _REMEMBERED_ITEMS = 40_000
@@ -37,14 +37,19 @@ class Walker:
         for limit in () if request.kind is Kind.SIDE else outgrown:
             if _is_over(draft, limit):
                 shorter = _shortened(draft.copy(), request, limit, limits, request.kind)
-                # A turn that would fit no better keeps its text. A compaction cannot wait.
-                if request.kind is Kind.COMPACTION or not _is_over(shorter, limit):
+                # A turn that would be refused all the same keeps its text.
+                goes_anyway = request.kind is Kind.COMPACTION or limit.reach is Reach.BUDGET
+                if goes_anyway or not _is_over(shorter, limit):
                     draft = shorter
-        fits = not any(_is_over(draft, limit) for limit in outgrown)
+        fits = not any(
+            _is_over(draft, limit) for limit in outgrown if limit.reach is not Reach.BUDGET
+        )
         before = standing.items if standing.is_edited else request.items
         lost = () if draft is standing else tuple(losses(request.items, standing, draft))
         sent = draft.items if lost else before
-        return Shortened(draft.step, before, outgrown, sent, lost, fits), draft
+        return Shortened(
+            draft.step, before, outgrown, sent, lost, fits, lacks(request.items, draft)
+        ), draft
 
     def _up_to_newest_step(self, request: Request, limits: Limits) -> Draft:
         items, limits = request.items, tuple(limit for limit in limits if limit.since != NEWEST)

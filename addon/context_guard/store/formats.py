@@ -97,8 +97,17 @@ def _thread_4(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _format_5(db: sqlite3.Connection) -> None:
-    """The ledger has cached input. Threads mirror their classes, and hold limits but no cuts."""
-    db.execute("ALTER TABLE ledger ADD COLUMN cached_tokens INTEGER")
+    """The ledger has what a budget needs. Threads mirror their classes, and hold no cuts."""
+    _run(
+        db,
+        """
+        ALTER TABLE ledger ADD COLUMN cached_tokens INTEGER;
+        ALTER TABLE ledger ADD COLUMN budget INTEGER;
+        ALTER TABLE ledger ADD COLUMN mode TEXT DEFAULT '';
+        ALTER TABLE ledger ADD COLUMN rescued INTEGER DEFAULT 0;
+        UPDATE ledger SET rescued = 1 WHERE shortened > 0
+        """,
+    )
     _rewrite_threads(db, _thread_5)
 
 
@@ -137,7 +146,7 @@ def _lessons_5(old: dict[str, Any], thread: dict[str, Any]) -> dict[str, Any]:
         share = (
             1 if unit not in ("tokens", "tokens per minute", "bytes") else 0.95 if stated else 0.85
         )
-        limit = [unit, size, 10**9, share, 3, size if stated else None]
+        limit = [unit, size, 10**9, share, 4, size if stated else None]
         if for_compactions or unit in ("tools", "stale reasoning"):
             continue
         if is_pending:

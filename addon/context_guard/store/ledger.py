@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.json import decode, encode
 
 from context_guard.core.items import TokensByKind
-from context_guard.core.losses import Excess, Loss
+from context_guard.core.losses import Excess, Lacks, Loss
 from context_guard.core.meter import Meter
 from context_guard.core.model import Usage
-from context_guard.core.thresholds import MENDED, SHORTENED, Thresholds
+from context_guard.core.thresholds import BUDGETED, MENDED, SHORTENED, Action, Thresholds
 from context_guard.core.verdict import Verdict
 
 _MOST_LOSSES = 200
@@ -24,6 +24,9 @@ class Details(Struct, frozen=True, omit_defaults=True):
     more_losses: int = 0
     said: str = ""
     """The error that led to a mend, without what it quoted."""
+    lacks: Lacks = Lacks()
+    taken: int = 0
+    """The tokens that this request is the first to lack."""
 
 
 class Entry(NamedTuple):
@@ -34,7 +37,7 @@ class Entry(NamedTuple):
     model: str
     kind: str
     tokens: int
-    """The request's size as it arrived, less what earlier rescues take out of it."""
+    """The request's size as it arrived, less what earlier rescues, but no budget, take out."""
     tokens_after: int
     """The thread's figure once the exchange was over."""
     input_tokens: int | None
@@ -53,7 +56,7 @@ class Entry(NamedTuple):
     outcome: str
     """pending, ok, overflow, rejected (for one item), failed, or held (never sent)."""
     shortened: int = 0
-    """The tokens that the guard took out of it."""
+    """The tokens that the client sent and the model did not get."""
     reason: str = ""
     soft_tokens: int | None = None
     hard_tokens: int | None = None
@@ -61,6 +64,11 @@ class Entry(NamedTuple):
     """`Details` as JSON, if there are any."""
     cached_tokens: int | None = None
     """The part of `input_tokens` that was read from the prompt cache."""
+    budget: int | None = None
+    mode: str = ""
+    """The `action` setting that applied."""
+    rescued: bool = False
+    """As the client sent it, it would have been turned down."""
 
     @property
     def explained(self) -> Details:
@@ -69,9 +77,9 @@ class Entry(NamedTuple):
     @property
     def upstream(self) -> int:
         """The tokens that the backend got, or would have got."""
-        return self.input_tokens or (
-            self.by_kind.total if self.action == SHORTENED else self.tokens
-        )
+        if self.input_tokens or self.action == SHORTENED:
+            return self.input_tokens or self.by_kind.total
+        return self.tokens - self.shortened if self.budget and not self.rescued else self.tokens
 
     @property
     def thresholds(self) -> Thresholds:
@@ -92,17 +100,15 @@ class Entry(NamedTuple):
         return max(self.tokens, self.tokens_after)
 
     @property
-    def share(self) -> float | None:
-        return 100 * self.reached / self.window if self.window else None
-
-    @property
     def is_compaction(self) -> bool:
         """One that happened."""
         return self.kind == "compaction" and self.outcome == "ok"
 
     @property
-    def is_rescue(self) -> bool:
-        return self.action == SHORTENED and self.outcome == "ok"
+    def is_dead_end(self) -> bool:
+        """Its client got an error or a notice for its size or a defect, and no way on."""
+        turned_down = self.outcome in ("overflow", "rejected") and self.action == Action.FORWARD
+        return turned_down or self.action == Action.OVERFLOW
 
 
 def entry_for(
@@ -115,11 +121,16 @@ def entry_for(
     request, window = verdict.request, verdict.window
     settled = meter.history.total + verdict.preamble
     after = meter.size(settled, meter.history.reasoning if request.judged_whole else 0)
+    hidden = verdict.hidden_beside(usage.input) if usage and usage.input else verdict.hidden
     # A request that was refused lost nothing: the model never saw it.
     lost = [*recalls, *verdict.changes] if outcome in ("pending", "ok") else []
     error = verdict.rejection or (verdict.trial and verdict.trial.error)
     said = error.message if error else ""
-    details = Details(verdict.excess, tuple(lost[:_MOST_LOSSES]), len(lost[_MOST_LOSSES:]), said)
+    taken = verdict.measured_tokens - verdict.sent_tokens if verdict.newly_shortened else 0
+    if verdict.excess and verdict.excess.budget:
+        taken = verdict.excess.size - verdict.sent_tokens
+    listed, more = tuple(lost[:_MOST_LOSSES]), len(lost[_MOST_LOSSES:])
+    details = Details(verdict.excess, listed, more, said, verdict.lacks, taken)
     return Entry(
         verdict.at,
         request.host,
@@ -128,7 +139,7 @@ def entry_for(
         request.model,
         str(request.kind),
         verdict.measured_tokens,
-        after if outcome == "ok" else verdict.measured_tokens,
+        after + (hidden if verdict.budgeted else 0) if outcome == "ok" else verdict.measured_tokens,
         usage.input if usage else None,
         usage.output if usage else None,
         window.tokens if window else None,
@@ -139,19 +150,22 @@ def entry_for(
         str(verdict.level),
         _action(verdict, outcome),
         outcome,
-        verdict.removed + verdict.stored.removed,
+        hidden,
         verdict.why,
         verdict.thresholds.soft_tokens,
         verdict.thresholds.hard_tokens,
         encode(details).decode() if details != Details() else "",
         usage.cached if usage else None,
+        verdict.thresholds.budget,
+        str(verdict.thresholds.mode),
+        verdict.rescued,
     )
 
 
 def _action(verdict: Verdict, outcome: str) -> str:
     if outcome not in ("overflow", "rejected", "held"):
         if verdict.newly_shortened:
-            return SHORTENED
+            return BUDGETED if verdict.excess and verdict.excess.budget else SHORTENED
         if verdict.trial:
             return MENDED
     return str(verdict.decision.action)

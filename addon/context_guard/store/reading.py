@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from context_guard.core.thread import Thread
-from context_guard.core.thresholds import SHORTENED
 from context_guard.store import lookup
 from context_guard.store.ledger import Entry
 from context_guard.store.thread_state import Snapshot
@@ -23,17 +22,30 @@ class Summary(NamedTuple):
     """None if all were side requests."""
     interventions: int
     compactions: int
-    rescues: int
+    rescued: int
+    """Requests that were answered only thanks to the guard."""
+    helped: int
+    """Requests that were turned down, and that the guard answered in the backend's place."""
+    died: bool
+
+    @property
+    def saved(self) -> bool:
+        return bool(self.rescued or self.helped) and not self.died
 
 
-# The last three are Entry's `reached`, `is_compaction` and `is_rescue`.
+# These are the rules of `Entry` and `Account`, for a million rows at a time.
+_TURNED_DOWN = "outcome IN ('overflow', 'rejected')"
+_DEAD_END = f"(action = 'overflow' OR action = 'forward' AND {_TURNED_DOWN})"
 _SUMS = f"""
-    host, thread, max(at), count(*),
+    host, thread, max(at), sum(kind != 'side'),
     sum(iif(outcome = 'held', 0, ifnull(nullif(input_tokens, 0), tokens))),
     max(iif(kind = 'side', NULL, max(tokens, tokens_after))),
     sum(action != 'forward'),
     sum(kind = 'compaction' AND outcome = 'ok'),
-    sum(action = '{SHORTENED}' AND outcome = 'ok')
+    sum(rescued AND outcome = 'ok' AND kind != 'side'),
+    sum({_TURNED_DOWN} AND action != 'forward'),
+    max(iif(kind != 'side' AND {_DEAD_END}, at, 0))
+        > max(iif(kind != 'side' AND outcome = 'ok', at, 0))
 """
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-_MARK = "ctxguard-definition-of "
+_MARK = "ctxguard-definition-of:"
 _PRINTS_DEFINITION = {
     "bash": 'printf "%s\\n" "${BASH_ALIASES[NAME]-}"; declare -f NAME | tail -n +2',
     "zsh": 'print -r -- "${aliases[NAME]-}" "${functions[NAME]-}"',

@@ -80,7 +80,7 @@ class _Run:
             return [*lines, "traffic passed unguarded from then on"]
         if only_news and not tally.is_news:
             return lines
-        if not tally.requests and not (leaving.enabled if leaving else self._enabled):
+        if not tally.has_traffic and not (leaving.enabled if leaving else self._enabled):
             return [*lines, "disabled, so nothing was guarded"]
         return [*lines, *tally.explanations(), str(tally)]
 
