@@ -5,7 +5,7 @@ import json
 import pytest
 
 from context_guard.display import savings
-from context_guard.display.account import Account
+from context_guard.display.overview import Overview
 from context_guard.settings.model import Settings
 from rig import samples
 from rig.caller import HISTORY, codex_metadata, tool_step
@@ -168,7 +168,7 @@ def test_what_it_saved_and_would_save_agree_with_what_the_backend_billed():
     assert gain > 0.3 and savings.saved(held.entries).gain == pytest.approx(gain, abs=0.02)
     assert savings.would_save(whole.entries)[100_000].gain == pytest.approx(gain, abs=0.05)
     assert savings.saved(whole.entries) is None and not savings.would_save(held.entries)
-    assert Account.of(held.entries).rescued == 0, "nothing would have been refused"
+    assert Overview.of(held.entries).rescued == 0, "nothing would have been refused"
 
 
 def test_a_loss_is_shown_as_a_loss():

@@ -245,6 +245,8 @@ def with_every_defect(api):
         (500, "The reasoning in this request is not allowed under the terms of use."),
         (400, "Cette image enfreint notre politique."),
         (400, "图片包含违规内容"),
+        (400, "We will not answer questions about this image."),
+        (400, "Invalid image: it shows a face."),
         (413, "Request too large for the safety filter"),
         (401, "The request signature does not match."),
         (400, "Your API key cannot use image inputs."),

@@ -14,6 +14,8 @@ _encode = bpe_openai.get_encoding("o200k_base").encode_ordinary
 _serial = itertools.count(1)
 
 IMAGE_TOKENS = 1500
+_SIGNATURE_PER_TOKEN = 5
+"""Thinking that is not shown is billed all the same. Fitted to a real session's usage."""
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs", "compaction": "cmp"}
 
 
@@ -45,7 +47,7 @@ def read(value):
         if value.get("type") in ("reasoning", "compaction") and value.get("encrypted_content"):
             return unseal(value["encrypted_content"])
         if value.get("type") == "thinking":
-            return "", count(value["thinking"])
+            return "", count(value["thinking"]) or len(value["signature"]) // _SIGNATURE_PER_TOKEN
         keys = (
             "parts",
             "functionCall",

@@ -69,7 +69,7 @@ def read_error(body: Any, status: object = None) -> Refusal | Failure:
     unit = next((unit for unit, words in wordings.KINDS.items() if words.search(text)), None)
     if status == _TOO_LARGE or (unit and status != _RATE_LIMITED):
         return _refusal(unit or Unit.BYTES, text, status)
-    if wordings.ACCOUNT_OR_OUTAGE.search(prose):
+    if wordings.ANOTHER_CAUSE.search(prose):
         return Failure()
     said = wire.label(" ".join(_QUOTE.sub("...", prose or text).split()), _LONGEST_MESSAGE)
     failure = Failure(invalid=status in _INVALID, message=said)

@@ -35,7 +35,8 @@ SOMETHING_ELSE = any_of(
     r"pars\w+ (?:the )?tool.?call(?! arguments)",
     OWN_MARK,
 )
-ACCOUNT_OR_OUTAGE = any_of(
+ANOTHER_CAUSE = any_of(
+    r"not allowed|forbidden|denied|declin|guideline|explicit|adult|copyright|restricted|\bfaces?\b",
     r"api.?key|expired|unauthori[sz]ed|credential|balance|payment|insufficient|too many requests",
     r"minut|hourly|daily|weekly|monthly|usage limit|concurren|cuota|kontingent|квот",
     r"deadline|timed? ?out|took too|cancel|overload|unavailable|capacity|connection",
@@ -189,7 +190,11 @@ REQUEST_TOKENS = any_of(
 
 # One bad item. Words alone lead to nothing: the request has to show the defect too.
 
-_IMAGE = r"image|vision|multi.?modal|图片|图像|画像|이미지"
+_UNREADABLE = (
+    r"invalid|valid image|unsupported|corrupt|decod|pars|process|read|load|identif|format|type"
+    r"|base64|empty|bad|broken|无法|无效|格式|解析|無効|처리"
+)
+_IMAGE = rf"(?m)^(?=[^\n]*(?:image|图片|图像|画像|이미지))(?=[^\n]*(?:{_UNREADABLE}))"
 TAKES_NO_IMAGES = any_of(
     r"unknown variant .?\w*image|(?:not|n't) (?:support|accept)\w* (?:\w+ )?(?:image|vision|multi)",
     r"(?:image(?:s|_url| inputs?)|vision) (?:is |are )?(?:not|only) supported|not a multi.?modal",

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from context_guard.core.model import Kind
 from context_guard.core.thread import Thread
 from context_guard.display import savings, story
-from context_guard.display.account import Account
+from context_guard.display.overview import Overview
 from context_guard.store import reading
 from context_guard.store.database import Database
 from context_guard.store.ledger import Entry
@@ -47,11 +47,11 @@ class History:
 
     @cached_property
     def story(self) -> story.Story:
-        return story.story(self.thread.by_tool, self.account.events)
+        return story.story(self.thread.by_tool, self.overview.events)
 
     @cached_property
-    def account(self) -> Account:
-        return Account.of(self.entries)
+    def overview(self) -> Overview:
+        return Overview.of(self.entries)
 
     @cached_property
     def saved(self) -> savings.Bills | None:

@@ -36,7 +36,7 @@ def show(setup: Setup, name: str | None, *, as_json: bool) -> None:
         "Peak": f"{peak:,} tokens in {counted(len(history.entries), 'request')}",
     }
     lines = [f"{title:12}{text}" for title, text in facts.items() if text]
-    lines += ["", *history.account.lines()]
+    lines += ["", *history.overview.lines()]
     lines += [f"Its budget {history.saved}. {savings.METHOD}"] if history.saved else []
     console.print("\n".join([*lines, "", *story.as_text(makeup, history.story)]), soft_wrap=True)
 

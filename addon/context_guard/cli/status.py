@@ -82,7 +82,7 @@ def gauge(history: History) -> Gauge:
         place.folder or None,
         place.label or None,
         place.parent or None,
-        history.account.hidden,
+        history.overview.hidden,
     )
 
 

@@ -31,7 +31,7 @@ from context_guard.core.model import Failure, Kind, Labels, Outcome, Refusal, Re
 from context_guard.core.setback import Setback
 from context_guard.core.thresholds import CUES, Action, Mode
 from context_guard.core.verdict import Verdict
-from context_guard.display.account import Account
+from context_guard.display.overview import Overview
 from context_guard.exchange import keeper, log
 from context_guard.exchange.intake import Intake, take_in
 from context_guard.exchange.runtime import Runtime, in_worker, in_worker_if_large
@@ -128,8 +128,8 @@ class Exchange:
         return _EVERY_EVENT if self._appender else self.reader.notable
 
     @property
-    def account(self) -> Account:
-        return self._runtime.account_of_thread(self._thread)
+    def overview(self) -> Overview:
+        return self._runtime.overview_of(self._thread)
 
     def arguments_behind(self, loss: Loss) -> str:
         """Those of the call whose output was lost, or that searched. Empty for anything else."""
@@ -221,7 +221,7 @@ class Exchange:
         if not (shown and self._runtime.settings.notice and verdict.request.kind is Kind.TURN):
             return ""
         if verdict.trial or (verdict.newly_shortened and self._never_shortened):
-            return f"{NOTICE_PREFIX} {self.account.news()}"
+            return f"{NOTICE_PREFIX} {self.overview.news()}"
         return notices.soft_line(verdict, client.words) if verdict.crossed_soft else ""
 
     def _outcome_of_stream(self, body: bytes) -> Outcome:

@@ -21,7 +21,7 @@ from context_guard.core.thread import Thread
 from context_guard.core.threads import MOST_THREADS
 from context_guard.core.verdict import Verdict
 from context_guard.core.windows import EVERYONE, Scope
-from context_guard.display.account import Account
+from context_guard.display.overview import Overview
 from context_guard.exchange import accounts, log
 from context_guard.exchange.keeper import Keeper
 from context_guard.settings.model import Settings
@@ -70,7 +70,7 @@ class Runtime:
         self.salt = secrets.token_bytes(16)
         """For hashing API keys. A store has its own, which then takes over."""
         self.bodies = Bodies()
-        self._accounts: dict[tuple[str, str], Account] = {}
+        self._overviews: dict[tuple[str, str], Overview] = {}
         self._warned: set[Hashable] = set()
         self.apply(settings)
 
@@ -117,17 +117,17 @@ class Runtime:
         if problem and self.warn_once(problem, problem):
             self.on_warning(problem)
 
-    def account_of_thread(self, thread: Thread) -> Account:
+    def overview_of(self, thread: Thread) -> Overview:
         """Since this guard started."""
-        return self._accounts.get((thread.host, thread.id)) or Account()
+        return self._overviews.get((thread.host, thread.id)) or Overview()
 
     def record(self, entry: Entry, thread: Thread) -> None:
         self.on_entry(entry)
         key = thread.host, thread.id
-        self._accounts[key] = account = self._accounts.pop(key, None) or Account(_MOST_EVENTS)
-        account.add(entry)
-        if len(self._accounts) > MOST_THREADS:
-            del self._accounts[next(iter(self._accounts))]
+        self._overviews[key] = overview = self._overviews.pop(key, None) or Overview(_MOST_EVENTS)
+        overview.add(entry)
+        if len(self._overviews) > MOST_THREADS:
+            del self._overviews[next(iter(self._overviews))]
         self._save([entry], [] if entry.kind == Kind.SIDE else [thread])
 
     def read_catalog(self, head: Head, body: bytes) -> None:

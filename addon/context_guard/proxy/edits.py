@@ -15,7 +15,7 @@ SETTLE_SECONDS = 3
 _EAGERNESS = {Mode.WARN: 0, Mode.RESCUE: 1, Mode.AUTO: 2, Mode.PAUSE: 3, Mode.COMPACT: 3}
 
 
-class Edits:
+class LiveOptions:
     """Holds back each edit that could do harm if it is only the start of a value."""
 
     def __init__(self, on_settled: Callable[[], None]) -> None:

@@ -139,8 +139,8 @@ def _record(exchange: Exchange) -> dict[str, Any]:
     error = exchange.backend_error[:_LONGEST_ERROR] if turned_down else b""
     return {
         **exchange.entry._asdict(),
-        **story.story(exchange.verdict.by_tool, exchange.account.events),
-        "account": exchange.account.lines(),
+        **story.story(exchange.verdict.by_tool, exchange.overview.events),
+        "overview": exchange.overview.lines(),
         "losses": calls,
         "backend_error": wire.label(
             " ".join(error.decode(errors="replace").split()), _LONGEST_ERROR

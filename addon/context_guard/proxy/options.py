@@ -9,7 +9,7 @@ from mitmproxy import ctx, optmanager
 from mitmproxy.addonmanager import Loader
 
 from context_guard.core.thresholds import Mode
-from context_guard.proxy.edits import Edits
+from context_guard.proxy.edits import LiveOptions
 from context_guard.settings.errors import SettingsError
 from context_guard.settings.model import IN_TOKENS, Settings, as_words
 from context_guard.settings.places import OPTION_PREFIX, config_path
@@ -23,7 +23,7 @@ class Sources:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._at_start: dict[str, Any] = {}
-        self._edits = Edits(on_change)
+        self._edits = LiveOptions(on_change)
         self._refused: set[str] = set()
         self._file = Path()
         self._stamp: object = None

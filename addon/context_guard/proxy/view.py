@@ -39,8 +39,8 @@ class View:
 
 def describe(record: dict[str, Any]) -> Iterator[str]:
     entry = _entry(record)
-    if account := record.get("account"):
-        yield "\n".join([*account, ""])
+    if overview := record.get("overview"):
+        yield "\n".join([*overview, ""])
     if turns := record.get("turns"):
         yield f"Turns on this socket ({len(turns)} of {record['counts']['requests']})"
         yield from map(_turn, map(_entry, turns))

@@ -17,6 +17,8 @@ from context_guard.shortening.plan import Plan
 
 _AIM = 0.5
 """A turn is shortened to this share of its room, so that the prompt cache seldom breaks."""
+_AIM_OF_A_BUDGET = 0.55
+"""A little more, so that the model can still see most of what it goes on to edit."""
 _AIM_IF_COUNTED = 0.7
 _AIM_OF_A_COMPACTION = 0.85
 _OLD_OUTPUT_TOKENS = 100
@@ -59,7 +61,8 @@ def _aim(plan: Plan) -> int:
     if 2 * (newest := plan.size_of(plan.step(plan.draft.step))) > plan.room - fixed:
         fixed += newest
     room = min(plan.room, 1.2 * plan.limit.fits * plan.room)
-    return int(fixed + _AIM * (room - fixed))
+    share = _AIM_OF_A_BUDGET if plan.limit.reach is Reach.BUDGET else _AIM
+    return int(fixed + share * (room - fixed))
 
 
 def drop_ignored(plan: Plan, target: int) -> None:

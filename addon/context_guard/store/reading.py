@@ -33,7 +33,7 @@ class Summary(NamedTuple):
         return bool(self.rescued or self.helped) and not self.died
 
 
-# These are the rules of `Entry` and `Account`, for a million rows at a time.
+# These are the rules of `Entry` and `Overview`, for a million rows at a time.
 _TURNED_DOWN = "outcome IN ('overflow', 'rejected')"
 _DEAD_END = f"(action = 'overflow' OR action = 'forward' AND {_TURNED_DOWN})"
 _SUMS = f"""

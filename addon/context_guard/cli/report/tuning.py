@@ -41,7 +41,7 @@ class Ceiling(NamedTuple):
         return min(self.own, max(0, math.floor(100 - self.step.percent)))
 
 
-class Trial(NamedTuple):
+class Regrowth(NamedTuple):
     hard: float
     interruptions: int
     overshoots: int
@@ -55,7 +55,7 @@ class Advice(NamedTuple):
     outlier: Step | None
     latest: Entry
     in_force: str
-    trials: list[Trial]
+    trials: list[Regrowth]
 
 
 class _Sized(NamedTuple):
@@ -115,14 +115,14 @@ def _in_force(entry: Entry) -> str:
     return threshold(entry.hard_percent, entry.hard_tokens)
 
 
-def _trials(threads: list[_Sized], candidates: list[Thresholds]) -> list[Trial]:
+def _trials(threads: list[_Sized], candidates: list[Thresholds]) -> list[Regrowth]:
     floors = [_floor(thread) for thread in threads]
     trials = []
     for rules in candidates:
         peaks = [
             p for t, floor in zip(threads, floors, strict=True) for p in _peaks(t, floor, rules)
         ]
-        trials.append(Trial(rules.hard, len(peaks), sum(peak > 100 for peak in peaks)))
+        trials.append(Regrowth(rules.hard, len(peaks), sum(peak > 100 for peak in peaks)))
     return trials
 
 

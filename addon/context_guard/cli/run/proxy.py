@@ -28,7 +28,7 @@ _LOG_FILE = "ctxguard.log"
 
 class Proxy:
     def __init__(self, own: Briefing, tell: Callable[[News], None]) -> None:
-        self._plan, self._tell, self.ca = own, tell, own.ca
+        self._briefing, self._tell, self.ca = own, tell, own.ca
         self._confdir, self._scratch = Path(own.confdir), Path(own.scratch)
         self._running = asyncio.Event()
 
@@ -52,7 +52,7 @@ class Proxy:
         instance: Any = ServerInstance.make(mode, master.addons.get("proxyserver"))
         run = asyncio.create_task(master.run())
         await self._running.wait()
-        if self._plan.ca:
+        if self._briefing.ca:
             master.addons.get("tlsconfig").certstore = self._earlier_certstore()
         try:
             yield instance.handle_stream
@@ -61,7 +61,7 @@ class Proxy:
             await run
 
     def _new_guard(self, dependants: Dependants) -> RunGuard:
-        own, tell = self._plan, self._tell
+        own, tell = self._briefing, self._tell
         guard = RunGuard(dependants, own.agent, own.launch, lambda text: tell(Warned(text)))
         folder, label = (wire.label(text, 500) for text in (str(own.launch.folder), own.label))
         agent = own.agent.command if own.agent else ""
@@ -87,7 +87,7 @@ class Proxy:
 
     def _master(self) -> tuple[DumpMaster, str]:
         """The master listens on no port of its own, so its mode is returned apart."""
-        own, lifecycle = self._plan, self._guard.lifecycle
+        own, lifecycle = self._briefing, self._guard.lifecycle
         chain, settings = Chain(own.variables), options.Options(confdir=str(self._confdir))
         master = DumpMaster(settings, with_termlog=False, with_dumper=False)
         last_good = own.last_good and pickle.loads(own.last_good)

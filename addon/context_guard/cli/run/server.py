@@ -20,7 +20,7 @@ from context_guard.cli.run.tunnel import Tunnel
 from context_guard.cli.setup import Problem
 from context_guard.settings.errors import SettingsError
 
-_LONGEST_PLAN = 2**24
+_LONGEST_BRIEFING = 2**24
 _GRACE_CHECKS, _GRACE_SECONDS = 5, 0.1
 """An agent's helpers take a moment to follow it out."""
 _LINGER_SECONDS = 2
@@ -99,7 +99,7 @@ def _service(own: Briefing, tell: Callable[[News], None]) -> Service:
 
 async def main(port: int) -> NoReturn:
     channel, listener = system.received_sockets()
-    reader, writer = await asyncio.open_connection(sock=channel, limit=_LONGEST_PLAN)
+    reader, writer = await asyncio.open_connection(sock=channel, limit=_LONGEST_BRIEFING)
     own, server = decode(await reader.readline(), type=Briefing), Server(port, reader, writer)
     try:
         await server.serve(_service(own, server.tell), listener)

@@ -13,7 +13,7 @@ from context_guard.cli.run.tally import Tally
 from context_guard.core.losses import Loss
 from context_guard.core.thread import Thread
 from context_guard.display import rescues, story
-from context_guard.display.account import Account
+from context_guard.display.overview import Overview
 from context_guard.display.words import rounded
 from context_guard.proxy import notes, view
 from context_guard.store.database import Database
@@ -25,7 +25,7 @@ from rig.rescue import CUT, FOLD, HANDLE, Rescue
 
 
 def events(program):
-    return [*Account.of(program.entries).events]
+    return [*Overview.of(program.entries).events]
 
 
 def last_told(program):

@@ -24,7 +24,7 @@ _REMEDIES: dict[str, str] = {
 }
 
 
-class Account:
+class Overview:
     """Takes a thread's entries in their order."""
 
     def __init__(self, most_events: int | None = None) -> None:
@@ -41,10 +41,10 @@ class Account:
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> Self:
-        account = cls()
+        overview = cls()
         for entry in entries:
-            account.add(entry)
-        return account
+            overview.add(entry)
+        return overview
 
     def add(self, entry: Entry) -> None:
         if entry.kind == Kind.SIDE:
