@@ -5,6 +5,7 @@ import json
 import pytest
 
 from context_guard.apis.base import Head
+from context_guard.exchange.accounts import account_of
 from rig import samples
 from rig.caller import TOOLS, user
 from rig.offline import Offline, reply
@@ -224,3 +225,10 @@ def test_a_key_that_rotates_stays_one_account(prefix):
         for key in (f"{prefix}1", f"{prefix}2", "sk-1")
     )
     assert first == second != fixed
+
+
+@pytest.mark.parametrize(("session", "accounts"), [({"x-amz-security-token": "t"}, 1), ({}, 2)])
+def test_temporary_aws_keys_share_an_account_and_long_term_keys_do_not(session, accounts):
+    signature = "AWS4-HMAC-SHA256 Credential={}/20260101/us-east-1/bedrock/aws4_request, S=1"
+    heads = (Head("h", "", session | {"authorization": signature.format(key)}) for key in "AB")
+    assert len({account_of(head, b"salt") for head in heads}) == accounts
