@@ -215,3 +215,12 @@ def test_forget_brings_back_the_history_of_a_thread_on_a_running_guard(ctxguard,
     wait_for(lambda: ctxguard("config", "forget", "*").returncode == 0)
     wait_for(lambda: "x-ctxguard-shortened" not in caller.say("And now?").headers)
     assert "[ctxguard cut" not in backend.calls[-1].text
+
+
+def test_forget_drops_the_mends_of_a_thread_that_has_met_no_limit(ctxguard, guard, backend):
+    caller, (call, _) = Caller(guard(action="rescue").url, "script"), tool_step("never sent")
+    caller.send([user("Go."), call, user("Well?")])
+    caller.say("And?")
+    assert [bool(one.error) for one in backend.calls] == [True, False, False]
+    wait_for(lambda: ctxguard("config", "forget", "*").returncode == 0)
+    wait_for(lambda: caller.say("And now?") and backend.calls[-2].error)

@@ -67,10 +67,13 @@ def forget(setup: Setup, model: str) -> None:
 
 
 def _learned(database: Database) -> set[tuple[Scope, Slot]]:
-    """Limits that are not on tokens are kept with the threads alone."""
+    """Mends, and limits that are not on tokens, are kept with the threads alone."""
     facts = {key for key in database.windows() if key[1][0] not in (Basis.CATALOG, Basis.FORGOTTEN)}
-    limited = (t for t in database.threads(0) if any(own.limits for own in t.lessons.values()))
-    return facts | {(Scope(thread.host, thread.model), FORGOTTEN) for thread in limited}
+    return facts | {
+        (Scope(thread.host, thread.model), FORGOTTEN)
+        for thread in database.threads(0)
+        if any(own.limits or own.mends for own in thread.lessons.values())
+    }
 
 
 def _windows_table(setup: Setup) -> Table:
