@@ -10,7 +10,7 @@ import pytest
 from context_guard.cli.history import History
 from context_guard.cli.report.chart import Chart
 from context_guard.cli.run.tally import Tally
-from context_guard.core.losses import Loss
+from context_guard.core.losses import Excess, Loss
 from context_guard.core.thread import Thread
 from context_guard.display import rescues, story
 from context_guard.display.overview import Overview
@@ -249,3 +249,25 @@ def test_under_rescue_the_report_gives_no_advice_on_thresholds(ctxguard, tmp_pat
     ctxguard("report")
     page = (tmp_path / "ctxguard-report.html").read_text()
     assert "threshold" not in page and "would have saved" not in page and "steps folded" in page
+
+
+def test_a_thread_that_never_grew_gives_no_advice_on_thresholds(ctxguard, tmp_path):
+    died = Rescue("chat", settings={"action": "auto"}, window=9000).small_steps(40)
+    assert died.send().error
+    store(died, tmp_path)
+    ctxguard("report")
+    page = (tmp_path / "ctxguard-report.html").read_text()
+    assert "turned down" in page and "Largest single step" not in page
+    assert "The model has all" not in page
+
+
+def test_an_event_gives_its_own_reason_and_figures_that_make_sense():
+    program = Rescue("chat", window=9000).small_steps(40)
+    program.backend.fails = lambda call: (
+        call.tokens < 9000 and formats.images(call.items) and refusals.invalid("Bad image.")
+    )
+    wedges.broken_image(program.history, None)
+    program.sent()
+    (rejected,) = (event for event in events(program) if "rejected" in event["what"])
+    assert rejected["why"].endswith("retry: its history has a defect that can be mended")
+    assert rescues.over(Excess("tokens", 16_000, 15_450)).endswith("close to the limit of 16,000")

@@ -110,7 +110,7 @@ def test_the_view_explains_a_rescue_and_keeps_the_backends_error(web, browser, b
     assert caller.send(step).status == 200
     expect_found(browser, '~comment "told to retry"', 1)
     refused = view_of(browser, "Request")
-    assert " bytes, and the limit " in refused and "own error\n" in refused
+    assert " bytes, and the limit " in refused and "own error " in refused
     expect_found(browser, "~comment nothing", 0)
     expect_found(browser, "~comment cut", 1)
     view = view_of(browser, "Request")
@@ -205,7 +205,9 @@ def view_of(browser, tab):
     browser.get_by_text("View:").click()
     browser.get_by_text("ctxguard", exact=True).click()
     expect(browser.locator(".flow-detail")).to_contain_text("What the guard did")
-    return browser.locator(".flow-detail").inner_text()
+    lines = browser.locator(".flow-detail").inner_text().partition("View:")[2].splitlines()
+    assert max(map(len, lines)) < 90, "mitmweb does not wrap"
+    return " ".join(" ".join(lines).split())
 
 
 @pytest.mark.skipif(not HAS_VIEWS, reason="content views need mitmproxy 12")

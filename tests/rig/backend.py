@@ -132,7 +132,7 @@ class Backend:
     hides_reasoning: bool = False
     """Usage leaves out the reasoning of earlier replies, and so do the limits on a chain."""
     caches: bool = False
-    """On Messages, usage gives as cached only what the last accepted request began with too."""
+    """On Messages and Responses, usage gives as cached what the last request began with too."""
     counts: bool = True
     """If false, a token is four bytes and nothing is kept: for load, where size is no matter."""
     pace: float = 0

@@ -151,7 +151,7 @@ def responses_reply(call, step):
     head = {"id": f"resp_{id}", "object": "response", "created_at": 1, "model": call.model}
     usage = {
         "input_tokens": call.reported,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": call.cached or 0},
         "output_tokens": step.tokens(),
         "output_tokens_details": {"reasoning_tokens": step.reasoning},
         "total_tokens": call.reported + step.tokens(),

@@ -106,13 +106,14 @@ class Verdict(Struct, frozen=True, kw_only=True):
     def why(self) -> str:
         """The reason for what was done to it, for a person to read."""
         (action, reason), most = self.decision, self.thresholds.hard_tokens
-        if self.newly_shortened and self.excess and not self.refusal:
+        turned_down = self.refusal or self.rejection
+        if self.newly_shortened and self.excess and not turned_down:
             return (
                 "it was over its budget"
                 if self.excess.budget
                 else f"it had too many {self.excess.on}"
             )
-        if self.trial and not (self.refusal or self.rejection) and action is Action.FORWARD:
+        if self.trial and not turned_down and action is Action.FORWARD:
             return "the backend had rejected its history"
         stopped = action in (Action.PAUSE, Action.COMPACT) and not self.refusal
         past = stopped and most and self.meter_tokens >= most

@@ -116,7 +116,8 @@ class Overview:
 
     def lines(self) -> list[str]:
         done = self.done() and f"The guard {self.done()}."
-        return [*filter(None, (self.ending(), self.present(), done, self.thanks()))]
+        present = "" if self.death and not self.hidden else self.present()
+        return [*filter(None, (self.ending(), present, done, self.thanks()))]
 
     def news(self) -> str:
         """One line on its latest shortening or mend, for a client's own screen."""

@@ -31,6 +31,7 @@ _MENDS: dict[str, str] = {
     Defect.NO_SIGNATURE: "added Google's placeholder for a signature",
 }
 _WINDOW_TOO_LARGE_BELOW = 0.95
+_CLOSE = 0.9
 
 
 def over(excess: Excess) -> str:
@@ -38,6 +39,8 @@ def over(excess: Excess) -> str:
         return "its reasoning no longer matched the shortened history"
     name = "budget" if excess.budget else "limit"
     limit = f"the {name} is {excess.limit:,}" if excess.limit else "the limit was not stated"
+    if excess.limit and _CLOSE * excess.limit <= excess.size < excess.limit:
+        return f"it had {excess.size:,} {excess.on}, too close to the {name} of {excess.limit:,}"
     return f"it had {excess.size:,} {excess.on}, and {limit}"
 
 

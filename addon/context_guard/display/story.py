@@ -69,13 +69,13 @@ def event(entry: Entry) -> Event | None:
     elif entry.outcome == "rejected":
         answer = "passed that on" if entry.action == Action.FORWARD else what
         what = "the backend rejected it"
-        why = f'it said "{said}". The guard {answer}: {entry.reason}'
+        why = f'it said "{said}", and the guard {answer}: {entry.reason}'
     elif entry.outcome == "overflow":
         cause = f"for its {excess.on}" if excess else "as too large"
         answer = "passed that on" if entry.action == Action.FORWARD else what
         what = f"the backend refused it {cause}"
-        figures = f"{rescues.over(excess)}{rescues.window_hint(entry)}. " if excess else ""
-        why = f"{figures}The guard {answer}: {entry.reason}"
+        lead = f"{rescues.over(excess)}{rescues.window_hint(entry)}. The" if excess else "the"
+        why = f"{lead} guard {answer}: {entry.reason}"
     elif entry.action == Action.FORWARD and losses:
         what, why = "answered a recall", ""
     elif entry.action == Action.FORWARD and not entry.is_compaction:

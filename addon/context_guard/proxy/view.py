@@ -1,5 +1,6 @@
 """The "ctxguard" content view: a flow's meter, the decision, and its thread's story."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from context_guard.display.words import DEEDS, bar, percent, threshold
 from context_guard.proxy.notes import METADATA_KEY
 from context_guard.store.ledger import Entry
 
+_COLUMNS = 86
 _NO_STORY = story.story(TokensByTool(), ())
 """For a flow that an earlier release saved."""
 
@@ -31,7 +33,9 @@ class View:
         if frame and frame is not flow.websocket.messages[0]:
             return ""  # mitmweb asks for each frame, and the first tells it all.
         record = flow and flow.metadata.get(METADATA_KEY)
-        return "\n".join(describe(record)) if record else "ctxguard did not meter this flow."
+        if not record:
+            return "ctxguard did not meter this flow."
+        return "\n".join(map(_wrapped, "\n".join(describe(record)).splitlines()))
 
     def render_priority(self, data: bytes, metadata: Any) -> float:
         return 0
@@ -53,6 +57,12 @@ def describe(record: dict[str, Any]) -> Iterator[str]:
         yield from (f"  {loss}  {arguments}".rstrip() for loss, arguments in losses)
     yield ""
     yield from story.as_text(entry.by_kind, cast(story.Story, {**_NO_STORY, **record}))
+
+
+def _wrapped(line: str) -> str:
+    """mitmweb lets a long line run off the edge of its pane."""
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(line, _COLUMNS, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _entry(record: dict[str, Any]) -> Entry:

@@ -70,7 +70,7 @@ def advise(histories: list[History], settings: Settings) -> Advice | None:
     outlier = huge[0] if len(huge) == 1 else None
     groups = defaultdict(list)
     for thread in threads:
-        if steps := [step for step in thread.steps if step is not outlier]:
+        if steps := [step for step in thread.steps if step.tokens and step is not outlier]:
             last = thread.history.last
             groups[last.client, last.model].append(thread._replace(steps=steps))
     if not groups:
