@@ -96,7 +96,7 @@ def test_a_file_that_the_first_release_wrote_opens_whole(path, read_only):
 
     for thread, (host, id, at, state) in zip(threads, old_threads, strict=True):
         old = json.loads(state)
-        meter = json.loads(json.dumps(astuple(thread.meter)))
+        meter = json.loads(json.dumps(astuple(thread.meter)[:5]))
         meter[2] = meter[2] and [meter[2][0][:2], meter[2][1]]
         assert (thread.host, thread.id, thread.seen_at, thread.model) == (
             host,

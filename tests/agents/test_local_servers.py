@@ -78,7 +78,8 @@ def test_a_strict_chat_template_accepts_a_folded_history(start, before, model):
     for n in range(24):
         history.step([samples.prose(300, n)])
         caller.history = (history if n % 5 else history.answer().typed(f"Order {n}.")).elements
-        heard = caller.post(caller.body(tools=[], max_tokens=5))
+        # After a stream the server hangs up unannounced, which a quick next request can run into.
+        heard = caller.post(caller.body(tools=[], max_tokens=5, stream=False, stream_options=None))
         assert heard.status == 200, heard.raw
     assert int(heard.headers["x-ctxguard-shortened"]) > 2500
 

@@ -51,6 +51,7 @@ def test_status(ctxguard, history):
         "percent": pytest.approx(50, abs=0.5),
         "level": "ok",
         "turns_left": 1,
+        "hidden": 0,
         "last_seen": gauge["last_seen"],
         **dict.fromkeys(("folder", "label", "parent")),
     }

@@ -107,11 +107,9 @@ def test_show_tells_what_fills_a_thread_and_what_was_done(
     assert sizes[names[0]] == pytest.approx((550, 31_000), rel=0.2)
     assert sizes[names[1]][1] == 0 and sizes["read"][1] == pytest.approx(9000, rel=0.1)
     (server,) = shown["mcp_servers"]
-    assert server == {
-        "name": "github",
-        "definitions": sizes[names[0]][0] + sizes[names[1]][0],
-        "output": sizes[names[0]][1],
-    }
+    its_tools = [tool for tool in shown["tools"] if tool["name"] in names[:2]]
+    columns = "definitions", "arguments", "output", "sent"
+    assert server == {"name": "github"} | {key: sum(t[key] for t in its_tools) for key in columns}
     assert [output["tool"] for output in shown["largest_outputs"]] == [names[0], "read", names[0]]
     assert [(e["what"], e["why"]) for e in shown["events"]] == [
         ("paused", "a person has just typed a message")

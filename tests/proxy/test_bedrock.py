@@ -168,7 +168,7 @@ def test_a_signed_request_is_never_edited_and_the_exit_line_says_why(need, start
     agent.environment |= {"AWS_CA_BUNDLE": str(ca), "CTXGUARD_ACTION": "rescue"}
     run = under_run(agent, backend, tmp_path)
     assert "ValidationException" in run.stderr and backend.rejections == 1
-    assert run.stderr.endswith("only with a bearer token could it be shortened to fit\n")
+    assert "only with a bearer token could it be shortened to fit." in run.stderr.splitlines()[-2]
 
 
 @pytest.mark.parametrize("cloud", ["VERTEX", "FOUNDRY"])

@@ -26,7 +26,7 @@ FAULTS = [
     ("estimate", "estimate.text.features", 0, SUCCESS),
     ("estimate mid-stream", "apis.responses.reply.items_of", 0, SUCCESS),
     ("decide", "core.guard.decide", 0, SUCCESS),
-    ("decide mid-stream", "core.guard.Guard.on_refusal", 0, FAILURE),
+    ("decide mid-stream", "core.setback.Setback.on_refusal", 0, FAILURE),
     ("render a pause", "apis.responses.ResponsesWriter.render", 0, SUCCESS),
     ("render mid-stream", "apis.responses.ResponsesWriter.render", 0, FAILURE),
     ("encode mid-stream", "apis.sse.SSE.encode", 0, FAILURE),

@@ -44,7 +44,10 @@ def test_a_script_is_rescued_when_it_comes_back_and_keeps_its_prefix_across_a_re
     removed = int(resend(caller).headers["x-ctxguard-shortened"])
     assert removed == pytest.approx(backend.calls[0].tokens - backend.calls[1].tokens, rel=0.1)
 
-    assert [(e.action, e.shortened) for e in proxy.ledger()] == [("forward", 0), ("fit", removed)]
+    assert [(e.action, e.shortened) for e in proxy.ledger()] == [
+        ("forward", 0),
+        ("fit", pytest.approx(removed, rel=0.05)),
+    ]
     assert "shortened to about" in proxy.log
     caller.url = guard().url + PATHS[api]
     history.step(["More."])

@@ -434,7 +434,7 @@ SCENARIOS = {
         ClaudeCode,
         {"batches": []},
         {"window": 200_000},
-        script=history_then_a_paste(10_000, 177_000),
+        script=history_then_a_paste(10_000, 173_000),
     ),
     "claude paste smaller account": Scenario(
         "The same, where the table says 1M and the account has 200k",

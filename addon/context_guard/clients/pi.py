@@ -39,6 +39,7 @@ class Pi(Client):
     own_texts = "<conversation>", _SPLIT_TURN
     summary_openings = ("The conversation history before this point was compacted",)
     flattens = True
+    folder_sign = rf"<cwd>\n|{Client.folder_sign}"
     summary_system = re.escape(_SUMMARY_PROMPT)
 
     def claim(self, head: Head, body: Body, request: Request) -> Request | None:
