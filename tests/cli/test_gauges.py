@@ -117,7 +117,7 @@ def test_show_tells_what_fills_a_thread_and_what_was_done(
     assert shown["peak"] >= shown["tokens"] > 69_000
 
     text = ctxguard("show", caller.thread).stdout
-    assert re.search(r"MCP servers.*\n  github +[\d,]+ +[23]\d,\d+", text)
+    assert re.search(r"MCP servers.*\n  github( +[\d,]+){3} +[23]\d,\d+", text)
     assert "[red]?[2J:smile:" in text and "\x1b" not in text
     assert b"SECRET" not in (proxy.confdir / "ctxguard.db").read_bytes()
 
