@@ -5,6 +5,7 @@ import pytest
 
 from context_guard.apis.catalog import read_catalog
 from context_guard.apis.errors import read_error, read_status
+from context_guard.core.mends import Defect
 from context_guard.core.model import Failure, Refusal, Unit
 from context_guard.core.window_table import Figures, WindowTable
 
@@ -157,6 +158,20 @@ def test_each_kind_as_text_and_as_json(status, body, refusal):
 )
 def test_look_alikes(body):
     assert isinstance(read_error(body), Failure)
+
+
+@pytest.mark.parametrize(
+    ("message", "defect"),
+    [
+        ("Provided image is not valid.", Defect.NEW_IMAGE),
+        ("Image dimensions are too small.", Defect.NEW_IMAGE),
+        ("Unterminated string starting at: line 1 column 10 (char 9)", Defect.ARGUMENTS),
+        ("The history has an orphaned tool message", Defect.PAIRING),
+        ("No tool invocation was found for this result", Defect.PAIRING),
+    ],
+)
+def test_the_defect_that_an_error_speaks_of(message, defect):
+    assert defect in read_error({"message": message}, 400).defects
 
 
 def test_a_rate_limit_is_no_refusal_and_its_status_leaves_any_in_doubt():

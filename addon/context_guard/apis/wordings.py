@@ -11,7 +11,7 @@ from context_guard.core.mends import Defect
 from context_guard.core.model import Unit
 
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?!\d)"
-_OVER = r"(?:too (?:long|large|big)|exceed|(?:longer|larger|greater|more) than|overflow|over the)"
+_OVER = r"(?:too.(?:long|large|big)|exceed|(?:longer|larger|greater|more) than|overflow|over the)"
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
@@ -38,7 +38,7 @@ SOMETHING_ELSE = any_of(
 ANOTHER_CAUSE = any_of(
     r"not allowed|forbidden|denied|declin|guideline|explicit|adult|copyright|restricted|\bfaces?\b",
     r"api.?key|expired|unauthori[sz]ed|credential|balance|payment|insufficient|too many requests",
-    r"minut|hourly|daily|weekly|monthly|usage limit|concurren|cuota|kontingent|квот",
+    r"minut|hourly|daily|today|weekly|monthly|usage limit|top.?up|concurren|cuota|kontingent|квот",
     r"deadline|timed? ?out|took too|cancel|overload|unavailable|capacity|connection",
     r"频率|限流|速率|每分|并发|配额|额度|余额|密钥|超时|レート|クォータ|残高|할당량|분당",
 )
@@ -118,36 +118,44 @@ KINDS = {
         r"token limit (?:was )?exceeded|too many (?:input|prompt) tokens",
         r"exceed\w* (?:the )?(?:model(?:'s)? )?(?:input )?token limit",
         r"reduce the length of (?:the|your) (?:messages|prompt|input)",
-        r"range of input length|prompt_tokens_exceeded",
+        r"range of input length|prompt_tokens_exceeded|content_length_exceed",
     ),
 }
 # Looser signs of the same, in the languages that providers use. It takes one from each of a pair.
 _CONTEXT = r"conte[xs]t|kontext|контекст|上下文|コンテキスト|컨텍스트|n_ctx|\bctx"
 _MEASURE = (
-    rf"{_CONTEXT}|tokens|token (?:count|limit)|(?:input|prompt|sequence|model).?(?:len|size)|jetons"
-    r"|токен|token ?[数數]|长度|長度|トークン|토큰|길이|longueur|longitud|länge|длин"
+    rf"{_CONTEXT}|tokens|token (?:count|limit|len)|(?:input|prompt|sequence|model).?(?:len|size)"
+    r"|jetons|токен|token ?[数數]|长度|長度|トークン|토큰|길이|longueur|longitud|länge|длин"
 )
 _SUBJECT = (
     rf"{_MEASURE}|prompt|input|conversa|histor|message|request|text|content|entr[ée]e|entrada|requ"
     r"|solicit|mensa[gj]e|richiesta|eingabe|anfrage|nachricht|запрос|сообщени|ввод|промпт"
-    r"|输入|輸入|提示|请求|請求|对话|文本|内容|消息|入力|プロンプト|リクエスト|입력|프롬프트|요청"
+    r"|输入|輸入|提示|请求|請求|对话|文本|内容|消息|入力|会話|プロンプト|リクエスト|입력|프롬프트|요청"
 )
 _TOO_LONG = (
     r"too[ _](?:long|large|big)|oversize|trop (?:long|grand|volum)|zu (?:lang|groß)|troppo lung"
     r"|demasiado (?:larg|grand)|muito (?:long|grand)|слишком (?:длин|больш|велик)"
-    r"|超长|超長|过长|過長|太长|太長|过大|太大|長すぎ|大きすぎ|너무 (?:깁|길|큽|커)"
+    r"|超长|超長|过长|過長|太长|太長|过大|太大|(?:長|大き)(?:くなり)?すぎ|너무 (?:깁|길|큽|커)"
 )
 _EXCEEDS = (
-    rf"{_OVER}|too many|above|beyond|out of|not fit|is full|only|at most|truncat|long.context"
-    r"|d[ée]pass|überschr|exced|super[ao]|ultrapass|превыш|超过|超過|超出|超限|超え|上限|초과"
+    rf"{_OVER}|too many|above|beyond|out of|not fit|\bfull\b|only|at most|truncat|long.context"
+    r"|\breached|\broom\b|fewer|d[ée]pass|überschr|exced|super[ao]|ultrapass|превыш"
+    r"|超过|超過|超出|超限|已满|已滿|超え|上限|초과"
 )
 SIZE_UNDER_ANY_STATUS = any_of(
     rf"\A(?=.*(?:{_TOO_LONG}))(?=.*(?:{_SUBJECT}))",
     rf"\A(?=.*(?:{_EXCEEDS}))(?=.*(?:{_CONTEXT}))",
     r"no user query found",  # Ollama has dropped the only user message to make room.
 )
-SIZE_IF_INVALID = any_of(rf"\A(?=.*(?:{_EXCEEDS}))(?=.*(?:{_MEASURE}))")
-ONE_FIELD = any_of(r"(?:string|array) too long|string should|[._](?:id|name|url)\b|schema")
+SIZE_IF_INVALID = any_of(
+    rf"\A(?=.*(?:{_EXCEEDS}))(?=.*(?:{_MEASURE}))",
+    r"\A(?=.*(?:shorte[nr]|too much|not fit|grown))(?=.*(?:prompt|conversa|histor))",
+    r"(?:request|input|prompt)s? of (?:this|that) (?:size|length)",
+)
+ONE_FIELD = any_of(
+    r"(?:string|array) too long|string should|[._](?:id|name|url)\b|schema",
+    r"(?:header|ur[il]|cookie)s?(?: fields)?(?: is| are)? too l",
+)
 IN_THOUSANDS = any_of(
     r"(?<![\w-])(\d{1,4})k(?: tokens?(?: of)?)? context", r"context\D{1,30}(\d{1,4})k\b"
 )
@@ -191,8 +199,8 @@ REQUEST_TOKENS = any_of(
 # One bad item. Words alone lead to nothing: the request has to show the defect too.
 
 _UNREADABLE = (
-    r"invalid|valid image|unsupported|corrupt|decod|pars|process|read|load|identif|format|type"
-    r"|base64|empty|bad|broken|无法|无效|格式|解析|無効|처리"
+    r"invalid|\bvalid\b|unsupported|corrupt|decod|pars|process|read|load|identif|format|type"
+    r"|base64|empty|bad|broken|too small|\bwidth|无法|无效|格式|解析|無効|처리"
 )
 _IMAGE = rf"(?m)^(?=[^\n]*(?:image|图片|图像|画像|이미지))(?=[^\n]*(?:{_UNREADABLE}))"
 TAKES_NO_IMAGES = any_of(
@@ -220,9 +228,12 @@ DEFECTS = {
         r"duplicate\w* .{0,30}ids?\b|invalid \S*id\b|toolUseId.{0,80}(?:pattern|length)",
         r"\bid\b.{0,40}(?:pattern|begins with)",
     ),
-    Defect.ARGUMENTS: any_of(r"arguments|tool_?use\.input|call\.args"),
+    Defect.ARGUMENTS: any_of(r"arguments|tool_?use\.input|call\.args|column \d+ \(char \d"),
     Defect.BLANK: any_of(r"empty|blank|whitespace|content or tool_calls|at least one part"),
-    Defect.PAIRING: any_of(r"(?:tool|function)[ _]?(?:use|call|result|output|response)|role .tool"),
+    Defect.PAIRING: any_of(
+        r"(?:tool|function)[ _]?(?:use|call|invocation|result|output|response|message)",
+        r"role .tool|工具调用",
+    ),
     Defect.SURROGATE: any_of(r"surrogate|utf-?8|unicode|escape|(?:valid|parse the) json"),
 }
 FILLER = any_of(
