@@ -50,7 +50,7 @@ ON_REQUEST: tuple[Row, ...] = (
 ON_REFUSAL: tuple[Row, ...] = (
     (FORWARD,  Why.REFUSED_UNDER_WARN,  lambda c: c.mode is Mode.WARN),
     (FORWARD,  Why.REPEATS,             lambda c: c.loops and not c.is_agent),
-    (OVERFLOW, Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools and c.request.origin.habits),
+    (OVERFLOW, Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools and c.is_agent),
     (FORWARD,  Why.TOO_MANY_TOOLS,      lambda c: c.too_many_tools),
     (FORWARD,  Why.RECOVERS,            lambda c: c.mends_it),
     (OVERFLOW, Why.NO_CUE,              lambda c: c.passes_first_refusal and c.takes_notice),

@@ -1,7 +1,8 @@
 """Why the guard decided as it did. The values are shown to people, and kept in the ledger."""
 
+from collections.abc import Set
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from context_guard.core.thresholds import Action
 
@@ -84,3 +85,8 @@ class Reason(StrEnum):
 class Decision(NamedTuple):
     action: Action
     reason: Reason
+
+    @classmethod
+    def retry_if(cls, possible: Set[Action], reason: Reason) -> Self:
+        """If it is too late to have the request sent again, the client gets the error."""
+        return cls(Action.RETRY if Action.RETRY in possible else Action.FORWARD, reason)

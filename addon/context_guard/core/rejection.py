@@ -109,8 +109,8 @@ class Rejection:
 
     def _again(self, reason: Reason) -> Verdict:
         """If it is too late to ask for that, the client's next request gets the mends."""
-        action = Action.RETRY if Action.RETRY in self.possible else Action.FORWARD
-        return replace(self.verdict, rejection=self.error, decision=Decision(action, reason))
+        decision = Decision.retry_if(self.possible, reason)
+        return replace(self.verdict, rejection=self.error, decision=decision)
 
     def _forwarded(self, reason: Reason) -> Verdict:
         return replace(

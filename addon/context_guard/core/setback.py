@@ -172,8 +172,7 @@ class Setback:
         return Case(verdict, self.thread.progress, self.possible, **facts)
 
     def _again(self, verdict: Verdict, reason: Reason) -> Verdict:
-        action = Action.RETRY if Action.RETRY in self.possible else Action.FORWARD
-        return replace(verdict, decision=Decision(action, reason))
+        return replace(verdict, decision=Decision.retry_if(self.possible, reason))
 
     def _expect(self, verdict: Verdict, attempt: Attempt | None) -> None:
         self.attempts.expect(verdict.request, self.thread.id, self.now, attempt)

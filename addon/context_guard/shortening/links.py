@@ -11,7 +11,7 @@ from context_guard.shortening.draft import UNLINK
 from context_guard.shortening.plan import Plan
 
 
-def mend(plan: Plan, *, binds: bool) -> None:
+def untie(plan: Plan, *, binds: bool) -> None:
     """Only for this round's changes. What was written after an earlier one agrees with it."""
     _unlink_citations(plan)
     if binds:

@@ -8,7 +8,7 @@ from context_guard.shortening.draft import Draft
 _SENT_BY_THE_USER = Part.USER, *ATTACHMENTS
 
 
-def mend_newest_step(draft: Draft, items: Sequence[Item]) -> None:
+def undo_pause(draft: Draft, items: Sequence[Item]) -> None:
     """A message that was paused and then sent again arrives once, as if there were no guard."""
     start = draft.starts[-2]
     if start == draft.end or items[start].purpose is not Purpose.NOTICE or not draft.step:

@@ -48,7 +48,7 @@ def run(plan: Plan, *, binds: bool) -> None:
             target = aim if one.makes_room else fits
             if one.reach <= plan.limit.reach and plan.size > target:
                 one.run(plan, target)
-    links.mend(plan, binds=binds)
+    links.untie(plan, binds=binds)
 
 
 def _aim(plan: Plan) -> int:

@@ -61,7 +61,7 @@ class Walker:
         *ends, last = step_ends(items, draft.end)
         for to_come, end in zip(reversed(range(len(ends))), ends, strict=True):
             draft.add_step(items, end)
-            notices.mend_newest_step(draft, items)
+            notices.undo_pause(draft, items)
             for limit in limits:
                 if limit.since <= draft.step and _is_over(draft, limit):
                     _shortened(draft, request, limit, limits, Kind.TURN)
@@ -69,7 +69,7 @@ class Walker:
                 # The item after the draft's last shows that the step really ends there.
                 self._checkpoints.put(key, _Checkpoint(items[: end + 1], draft.copy()))
         draft.add_step(items, last)
-        notices.mend_newest_step(draft, items)
+        notices.undo_pause(draft, items)
         return draft
 
 
