@@ -51,6 +51,8 @@ def test_guarded(run, key):
         assert result.facts.reached >= 11
     if "paste" in key and not key.startswith("codex"):
         assert result.facts.reached == 1
+    if " wedge " in key:
+        assert any(call.error for call in result.backend.calls), "the client avoided the wedge"
     if "threads" in key:
         assert any(call.chained for call in result.backend.calls)
     if key.startswith("codex appending gateway"):

@@ -149,25 +149,28 @@ def then_on_another_account(connect, backend):
 
 
 def with_a_stray_result(connect, backend):
-    """Codex's record of the session holds an output whose call is gone."""
+    """Codex drops an output whose call is gone, but not one that its record has before the call."""
     agent, task, backend.model = connect(), backend.model, lambda call: Step("Noted.")
     agent.ask("Think.")
     (record,) = agent.home.glob(".codex/sessions/**/*.jsonl")
     stray = {"type": "function_call_output", "call_id": "call_lost", "output": "A result."}
-    last = json.loads(record.read_text().splitlines()[-1])
-    line = last | {"type": "response_item", "payload": stray}
-    line |= {"ordinal": last["ordinal"] + 1} if "ordinal" in last else {}
-    record.write_text(f"{record.read_text()}{json.dumps(line)}\n")
-    message = "No tool call found for function call output with call_id call_lost."
+    late = {"type": "function_call", "call_id": "call_lost", "name": "pwd", "arguments": "{}"}
+    for payload in stray, late:
+        last = json.loads(record.read_text().splitlines()[-1])
+        line = last | {"type": "response_item", "payload": payload}
+        line |= {"ordinal": last["ordinal"] + 1} if "ordinal" in last else {}
+        record.write_text(f"{record.read_text()}{json.dumps(line)}\n")
     backend.model = task
-    backend.fails = rejecting(lambda call: stray["call_id"] in str(call.items), message)["fails"]
+    backend.fails = lambda call: (
+        (complaint := wedges.complaint(call.api, call.items)) and refusals.invalid(complaint)
+    )
     return agent.ask(PROMPT, resume=True)
 
 
-def with_an_image_cut_short(connect, backend):
+def with_a_png_that_is_none(connect, backend):
+    """OpenCode leaves out what it cannot decode. It can decode a pixmap, and sends it as a PNG."""
     agent = connect()
-    image = agent.work / "1-0.png"
-    image.write_bytes(image.read_bytes()[:-100])
+    (agent.work / "1-0.png").write_bytes(b"P6 40 40 255\n" + bytes(3 * 40 * 40))
     return agent.ask(PROMPT)
 
 
@@ -199,7 +202,7 @@ _WEDGES = {
         for suffix, label, transport in TRANSPORTS
     },
     "codex wedge stray": Scenario(
-        "A result has no call", Codex, THINKS, {}, script=with_a_stray_result
+        "A result has no call before it", Codex, THINKS, {}, script=with_a_stray_result
     ),
     **{
         f"{agent.name} wedge signature": Scenario(
@@ -208,12 +211,12 @@ _WEDGES = {
         for agent, options in ((OpenCode, {"api": "messages"}), (ClaudeCode, {}))
     },
     "opencode wedge image": Scenario(
-        "It reads an image that is cut short",
+        "It reads a PNG that is none",
         OpenCode,
         LOOKS,
         rejecting(has_broken_image, "Could not process image"),
         {"api": "messages"},
-        with_an_image_cut_short,
+        with_a_png_that_is_none,
     ),
     **{
         f"{agent.name} wedge image": Scenario(
