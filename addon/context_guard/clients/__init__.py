@@ -41,6 +41,10 @@ _SUMMARY_SYSTEM = re.compile("|".join(c.summary_system for c in CLIENTS if c.sum
 _SUMMARY_MESSAGE = re.compile("|".join(c.summary_message for c in CLIENTS if c.summary_message))
 
 
+def client_named(name: str) -> Client:
+    return next((client for client in CLIENTS if client.name == name), Other())
+
+
 def agent_named(command: str) -> Program | None:
     return PROGRAMS.get(Path(command).stem.lower())
 

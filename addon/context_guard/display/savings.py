@@ -7,7 +7,7 @@ quarter more. The thread that did not happen is regrown from the steps of the on
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from context_guard.clients import CLIENTS
+from context_guard.clients import client_named
 from context_guard.core.thresholds import BUDGETED, Action
 from context_guard.display.words import rounded
 from context_guard.store.ledger import Entry
@@ -53,8 +53,7 @@ def saved(entries: Sequence[Entry]) -> Bills | None:
     if not any(entry.action == BUDGETED for entry in entries):
         return None
     requests, last = [*_requests(entries)], entries[-1]
-    client = next((client for client in CLIENTS if client.name == last.client), CLIENTS[-1])
-    most = client.own_threshold(last.model, last.window)
+    most = client_named(last.client).own_threshold(last.model, last.window)
     alone = _regrown(requests, most, lambda fixed: fixed + _SUMMARY_TOKENS, summarises=True)
     return Bills(sum(request.billed for request in requests), alone)
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from context_guard.cli.history import History
-from context_guard.clients import CLIENTS
+from context_guard.clients import client_named
 from context_guard.core.model import Kind
 from context_guard.core.thresholds import Thresholds
 from context_guard.core.window_table import override_for
@@ -102,7 +102,7 @@ def _sized(histories: list[History], settings: Settings) -> list[_Sized]:
 
 def _ceiling(threads: list[_Sized]) -> Ceiling:
     last, window = threads[-1].history.last, threads[-1].window
-    client = next((client for client in CLIENTS if client.name == last.client), CLIENTS[-1])
+    client = client_named(last.client)
     # A client goes by the window that it believes in, which need not be the one in force.
     figures = bundled_table().find(last.model, client.name, last.host)
     listed = figures and (figures.ceiling if window == figures.ceiling else figures.window)
