@@ -277,7 +277,7 @@ def test_the_command_runs_unguarded_if_the_guard_cannot_start(ctxguard, tmp_path
 
 @pytest.mark.parametrize("harm", ["a typo", "no confdir"])
 def test_a_guard_that_is_killed_comes_back_with_its_settings_and_its_ca(
-    command, secure, tmp_path, harm
+    command, ctxguard, secure, tmp_path, harm
 ):
     (backend, trust), confdir = secure, tmp_path / "guard"
     confdir.mkdir()
@@ -289,6 +289,8 @@ def test_a_guard_that_is_killed_comes_back_with_its_settings_and_its_ca(
     with subprocess.Popen(arguments, env=environment, text=True, **pipes) as run:
         print(file=run.stdin, flush=True)
         assert run.stdout.readline() == "50000\n"
+        # A reply's headers arrive before the guard has counted its request.
+        wait_for(lambda: json.loads(ctxguard("status", "--json").stdout or "[]"))
         if harm == "a typo":
             (confdir / "ctxguard.yaml").write_text("hard_percent: [")
         else:
