@@ -227,7 +227,9 @@ def test_the_command_dies_with_run_and_its_background_job_keeps_the_guard(
 ):
     untied = ["setpriv", "--pdeathsig", "clear"] * (by == "the guard")  # As on macOS.
     job = '{ while kill -0 $$ && ! grep -q zombie /proc/$$/status; do sleep 0.1; done; "$@"; } &'
-    script = f"echo $SSL_CERT_FILE; {job} kill -9 $PPID; sleep 20 >&- 2>&-; echo It went on."
+    # The guard learns the command's id just after its start, so the command first makes a request.
+    begin = 'echo $SSL_CERT_FILE; "$@" >/dev/null'
+    script = f"{begin}; {job} kill -9 $PPID; sleep 20 >&- 2>&-; echo It went on."
     run = ctxguard(*RUN, *untied, "sh", "-c", script, "sh", sys.executable, "-c", POST, backend.url)
     bundle, level = run.stdout.split()
     assert level == "ok"
