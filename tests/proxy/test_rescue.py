@@ -175,8 +175,20 @@ def test_a_reply_that_is_silent_for_longer_than_mitmproxy_waits_arrives(guard, b
 
 
 HURRY = """
+import asyncio
+
+from mitmproxy import ctx
 from mitmproxy.proxy.server import TimeoutWatchdog
 
+announce = ctx.master.running
+
+
+async def running_late():  # A connection can come before this hook.
+    await asyncio.sleep(2)
+    await announce()
+
+
+ctx.master.running = running_late
 init = TimeoutWatchdog.__init__
 TimeoutWatchdog.__init__ = lambda self, seconds, callback: init(self, seconds / 2000, callback)
 """

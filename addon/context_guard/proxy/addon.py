@@ -14,7 +14,7 @@ from context_guard.exchange import log
 from context_guard.proxy import flows, notes, view
 from context_guard.proxy.catalog import CatalogCall, asks_for_catalog
 from context_guard.proxy.http import Call
-from context_guard.proxy.lifecycle import Lifecycle
+from context_guard.proxy.lifecycle import Lifecycle, outwait_slow_replies
 from context_guard.proxy.replay import Replay
 from context_guard.proxy.websocket import Socket
 
@@ -31,6 +31,7 @@ class ContextGuard:
         self.lifecycle.sources.declare(loader)
         view.register()
         notes.register_marks()
+        outwait_slow_replies()  # A connection can come before `running`, and keeps its timeout.
 
     def configure(self, updated: set[str]) -> None:
         self.lifecycle.configure(set(updated))

@@ -70,7 +70,6 @@ class Lifecycle:
             ctx.options.update(stream_large_bodies=str(MOST_BYTES))
         for problem in bypasses(ctx.options):
             self.runtime.warn_once(problem, problem)
-        _outwait_slow_replies()
         self._attach_store()
         if self.runtime.store:
             self.runtime.store.wait_until_loaded()
@@ -112,7 +111,7 @@ class Lifecycle:
             self.runtime.store = Store(path, salt, threads_since=since) if path else None
 
 
-def _outwait_slow_replies() -> None:
+def outwait_slow_replies() -> None:
     """mitmproxy cuts a connection after ten silent minutes, and a model may think for longer."""
     if "tcp_timeout" not in ctx.options:  # A constant until mitmproxy 12.
         vars(server)["TCP_TIMEOUT"] = _IDLE_SECONDS
