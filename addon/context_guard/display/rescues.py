@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from context_guard.core.limits import FITS
 from context_guard.core.losses import RECALLS, Excess, Loss
 from context_guard.core.mends import Defect
 from context_guard.core.model import Unit
@@ -31,16 +32,15 @@ _MENDS: dict[str, str] = {
     Defect.NO_SIGNATURE: "added Google's placeholder for a signature",
 }
 _WINDOW_TOO_LARGE_BELOW = 0.95
-_CLOSE = 0.9
 
 
 def over(excess: Excess) -> str:
     if excess.on == Unit.STALE_REASONING:
         return "its reasoning no longer matched the shortened history"
     name = "budget" if excess.budget else "limit"
-    limit = f"the {name} is {excess.limit:,}" if excess.limit else "the limit was not stated"
-    if excess.limit and _CLOSE * excess.limit <= excess.size < excess.limit:
+    if excess.limit and FITS * excess.limit <= excess.size < excess.limit:
         return f"it had {excess.size:,} {excess.on}, too close to the {name} of {excess.limit:,}"
+    limit = f"the {name} is {excess.limit:,}" if excess.limit else "the limit was not stated"
     return f"it had {excess.size:,} {excess.on}, and {limit}"
 
 

@@ -60,6 +60,7 @@ def event(entry: Entry) -> Event | None:
     what, why = DEEDS[entry.action].long, entry.reason
     excess, losses = entry.explained.excess, rescues.lines(entry)
     said = entry.explained.said
+    answer = "passed that on" if entry.action == Action.FORWARD else what
     if entry.action in (SHORTENED, BUDGETED):
         what = rescues.deed(entry)
         why = rescues.over(excess) if excess else "it would not have fitted"
@@ -67,12 +68,10 @@ def event(entry: Entry) -> Event | None:
     elif entry.action == MENDED:
         why = f'the backend had said "{said}"'
     elif entry.outcome == "rejected":
-        answer = "passed that on" if entry.action == Action.FORWARD else what
         what = "the backend rejected it"
         why = f'it said "{said}", and the guard {answer}: {entry.reason}'
     elif entry.outcome == "overflow":
         cause = f"for its {excess.on}" if excess else "as too large"
-        answer = "passed that on" if entry.action == Action.FORWARD else what
         what = f"the backend refused it {cause}"
         lead = f"{rescues.over(excess)}{rescues.window_hint(entry)}. The" if excess else "the"
         why = f"{lead} guard {answer}: {entry.reason}"
