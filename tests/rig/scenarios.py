@@ -160,10 +160,9 @@ def with_a_stray_result(connect, backend):
         line = last | {"type": "response_item", "payload": payload}
         line |= {"ordinal": last["ordinal"] + 1} if "ordinal" in last else {}
         record.write_text(f"{record.read_text()}{json.dumps(line)}\n")
+    message = "No tool call found for function call output with call_id call_lost."
     backend.model = task
-    backend.fails = lambda call: (
-        (complaint := wedges.complaint(call.api, call.items)) and refusals.invalid(complaint)
-    )
+    backend.fails = rejecting(lambda call: stray in call.items, message)["fails"]
     return agent.ask(PROMPT, resume=True)
 
 
